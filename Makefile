@@ -1,0 +1,66 @@
+# `make`, `make install`, `make installcheck` and `make uninstall` are PGXS's, around `cargo build`.
+# The other targets run a script that installs what is missing first; they take PG=15..18 or
+# PG_CONFIG, and pass ARGS on.
+
+SCRIPTED = demo test test-core test-guards test-packages soak bench deb dist
+
+ifneq ($(filter $(SCRIPTED),$(MAKECMDGOALS)),)
+
+.PHONY: $(SCRIPTED)
+.NOTPARALLEL:
+$(SCRIPTED):
+	@scripts/$@ $(ARGS)
+
+else
+
+PG_CONFIG ?= pg_config
+CARGO ?= cargo
+CARGO_TARGET_DIR ?= target
+FEATURES ?=
+
+PG_CONFIG_PATH := $(shell command -v '$(PG_CONFIG)')
+ifeq ($(PG_CONFIG_PATH),)
+$(error $(PG_CONFIG) was not found: install PostgreSQL's server headers, or set PG_CONFIG)
+endif
+PG_MAJOR := $(shell '$(PG_CONFIG)' --version | sed -E 's/^[^0-9]*([0-9]+).*/\1/')
+ifeq ($(filter 15 16 17 18,$(PG_MAJOR)),)
+$(error lazy_drop supports PostgreSQL 15 to 18, but $(PG_CONFIG) is version $(PG_MAJOR))
+endif
+
+EXTENSION = lazy_drop
+DATA = $(wildcard sql/lazy_drop--*.sql)
+REGRESS = setup $(filter-out setup lazy_drop--%,$(sort $(basename $(notdir $(wildcard sql/*.sql)))))
+ISOLATION = $(sort $(basename $(notdir $(wildcard specs/*.spec))))
+ENCODING = UTF8
+NO_LOCALE = 1
+
+# One library for each installation and feature set, so that none is installed in another's place.
+BUILD_ID := $(shell { '$(PG_CONFIG)' --version --includedir-server; echo '$(FEATURES)'; } | cksum | cut -d' ' -f1)
+LIBRARY = $(CARGO_TARGET_DIR)/lib/pg$(PG_MAJOR)-$(BUILD_ID)/lazy_drop.so
+EXTRA_CLEAN = $(CARGO_TARGET_DIR)/lib
+
+PGXS := $(shell '$(PG_CONFIG)' --pgxs)
+include $(PGXS)
+
+all: $(LIBRARY)
+
+# The stand-in headers come last in the search path, and so only fill gaps.
+$(LIBRARY): Cargo.toml Cargo.lock $(shell find src -name '*.rs')
+	PGRX_PG_CONFIG_PATH='$(abspath $(PG_CONFIG_PATH))' \
+	BINDGEN_EXTRA_CLANG_ARGS="-idirafter '$(CURDIR)/scripts/include' $$BINDGEN_EXTRA_CLANG_ARGS" \
+	CARGO_TARGET_DIR='$(CARGO_TARGET_DIR)' MAKEFLAGS= \
+	$(CARGO) build --release --locked --no-default-features --features 'pg$(PG_MAJOR) $(FEATURES)'
+	mkdir -p '$(@D)'
+	cp '$(CARGO_TARGET_DIR)/release/liblazy_drop.so' '$@'
+
+install: install-library
+uninstall: uninstall-library
+
+.PHONY: install-library uninstall-library
+install-library: $(LIBRARY)
+	install -D -m 755 '$<' '$(DESTDIR)$(pkglibdir)/lazy_drop.so'
+
+uninstall-library:
+	rm -f '$(DESTDIR)$(pkglibdir)/lazy_drop.so'
+
+endif

@@ -1,0 +1,2 @@
+/* conda-forge's PostgreSQL headers include <xlocale.h>, which glibc has merged into <locale.h>. */
+#include <locale.h>

@@ -1,0 +1,124 @@
+# Shared by the scripts beside it: packages, PostgreSQL versions and private installations.
+# shellcheck shell=bash
+
+set -euo pipefail
+shopt -s inherit_errexit
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+# A calling make must not pass its variables on to the makes that run here.
+unset MAKEFLAGS MAKELEVEL MFLAGS
+umask 022
+
+say() { echo "== $*" >&2; }
+
+die() {
+    echo "error: $*" >&2
+    exit 1
+}
+
+as_root() {
+    if ((EUID == 0)); then "$@"; else sudo "$@"; fi
+}
+
+# Installs those of the given Debian packages that are missing.
+need_packages() {
+    local package missing=()
+    for package; do
+        [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
+            missing+=("$package")
+    done
+    ((${#missing[@]})) || return 0
+    say "installing ${missing[*]}"
+    # One unreachable third-party source fails the update, yet the install can still work.
+    as_root apt-get update -qq >&2 || true
+    as_root env DEBIAN_FRONTEND=noninteractive \
+        apt-get install -qq -y --no-install-recommends "${missing[@]}" >&2 ||
+        die "could not install packages; as root, run: apt-get install ${missing[*]}"
+}
+
+need_build_tools() {
+    command -v cargo >/dev/null || die "cargo was not found; install Rust from https://rustup.rs"
+    need_packages build-essential libclang-dev
+    rustfmt --version >/dev/null 2>&1 || rustup component add rustfmt >&2
+}
+
+# Prints the folder for private installations. It lies outside the checkout, because under root the
+# servers run as `nobody`, who may not be able to enter the checkout.
+cache_dir() {
+    local dir=${LAZY_DROP_CACHE:-/var/tmp/lazy_drop-$EUID}
+    mkdir -p "$dir"
+    [[ -O $dir && ! -L $dir ]] || die "$dir belongs to another user; set LAZY_DROP_CACHE"
+    echo "$dir"
+}
+
+version() { sed -n "s/^default_version = '\(.*\)'/\1/p" lazy_drop.control; }
+
+major_of() { "$1" --version | sed -E 's/^[^0-9]*([0-9]+).*/\1/'; }
+
+# Prints the pg_config of major version $1, which is fetched if it is not installed.
+pg_config_for() {
+    local major=$1 system=/usr/lib/postgresql/$1 prefix
+    [[ $major =~ ^1[5-8]$ ]] || die "lazy_drop supports PostgreSQL 15 to 18, not \"$major\""
+    if [[ $major == 15 ]]; then
+        need_packages postgresql-15 postgresql-server-dev-15
+    fi
+    if [[ -x $system/bin/postgres && -d /usr/include/postgresql/$major/server ]]; then
+        echo "$system/bin/pg_config"
+        return
+    fi
+    prefix=$(cache_dir)/conda-$major
+    if [[ ! -x $prefix/bin/postgres ]]; then
+        command -v micromamba >/dev/null ||
+            die "PostgreSQL $major is not installed; install it, or micromamba to fetch it"
+        say "fetching PostgreSQL $major from conda-forge"
+        micromamba create -y -q -p "$prefix" --always-copy --override-channels -c conda-forge \
+            "postgresql=$major" >&2
+    fi
+    echo "$prefix/bin/pg_config"
+}
+
+# Prints the pg_config that PG or PG_CONFIG asks for; 15 by default.
+chosen_pg_config() {
+    if [[ -n ${PG_CONFIG:-} && -z ${PG:-} ]]; then
+        command -v "$PG_CONFIG" || die "PG_CONFIG: $PG_CONFIG was not found"
+    else
+        pg_config_for "${PG:-15}"
+    fi
+}
+
+# Copies the installation of pg_config $1 under the new root $2. PostgreSQL finds its parts relative
+# to its binaries.
+copy_installation() {
+    local pg_config=$1 root=$2 part dir
+    rm -rf "$root"
+    for part in bindir pkglibdir sharedir; do
+        dir=$("$pg_config" "--$part")
+        mkdir -p "$root$dir"
+        tar -C "$dir" --exclude=bitcode --exclude=man -cf - . | tar -C "$root$dir" --no-same-owner -xf -
+    done
+    [[ $("$root$("$pg_config" --bindir)/pg_config" --sharedir) == "$root"/* ]] ||
+        die "the installation of $pg_config cannot be copied; choose a version with PG=15..18"
+}
+
+# Builds lazy_drop for pg_config $1 with the cargo features $2, installs it into a private
+# installation, and prints that installation's bindir.
+stage() {
+    local pg_config=$1 features=${2:-} cache root=
+    need_build_tools
+    cache=$(cache_dir)
+    if [[ $pg_config != "$cache"/* ]]; then
+        root=$cache/copy-$(cksum <<<"$PWD $pg_config $features" | cut -d' ' -f1)
+        copy_installation "$pg_config" "$root"
+    fi
+    say "building lazy_drop for $("$pg_config" --version)"
+    make -s install PG_CONFIG="$pg_config" FEATURES="$features" DESTDIR="$root" >&2
+    echo "$root$("$pg_config" --bindir)"
+}
+
+# Stages the chosen PostgreSQL with the cargo features $1, and points the harness at it.
+use_postgres() {
+    LAZY_DROP_PG_CONFIG=$(chosen_pg_config)
+    LAZY_DROP_BINDIR=$(stage "$LAZY_DROP_PG_CONFIG" "${1:-}")
+    export LAZY_DROP_PG_CONFIG LAZY_DROP_BINDIR
+}
+
+cluster_tests() { cargo test --release --locked -p harness --test cluster -- "$@"; }

@@ -1,0 +1,15 @@
+//! The SQL functions that `sql/lazy_drop--*.sql` declares.
+
+mod control;
+mod trim;
+mod views;
+
+use crate::pg::function::sql_function;
+
+sql_function!("lazy_drop_graves" => views::graves);
+sql_function!("lazy_drop_status" => views::status);
+sql_function!("lazy_drop_drain" => control::drain);
+sql_function!("lazy_drop_pause" => control::pause);
+sql_function!("lazy_drop_resume" => control::resume);
+sql_function!("lazy_drop_stats_reset" => control::stats_reset);
+sql_function!("lazy_drop_trim_table" => trim::trim_table);

@@ -1,0 +1,30 @@
+//! Named points at which a test can stop a process or make it fail. They exist only in builds with
+//! the feature `fault_points`.
+//!
+//! A test arms point P by creating `fault.P.stop` or `fault.P.error` in the data directory. The
+//! next process to get there removes that file and writes its id into `fault.P.reached`. It then
+//! waits until that one is removed, or raises an ERROR.
+
+#[cfg(not(feature = "fault_points"))]
+pub fn point(_name: &str) {}
+
+#[cfg(feature = "fault_points")]
+pub fn point(name: &str) {
+    use std::fs;
+
+    use crate::pg::process;
+    use crate::pg::report::Report;
+
+    let reached = format!("fault.{name}.reached");
+    let claim = |action| {
+        fs::remove_file(format!("fault.{name}.{action}")).is_ok()
+            && fs::write(&reached, std::process::id().to_string()).is_ok()
+    };
+    if claim("stop") {
+        while fs::exists(&reached).unwrap_or(false) && process::postmaster_is_alive() {
+            std::thread::sleep(std::time::Duration::from_millis(2));
+        }
+    } else if claim("error") {
+        Report::new(format!("injected fault at {name}")).raise();
+    }
+}

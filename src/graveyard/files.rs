@@ -1,0 +1,154 @@
+//! A grave's files while they are still under their own names: measuring and renaming them.
+
+use std::fs::{self, File, Metadata};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use super::counters::warn_of_error;
+use super::grave::Grave;
+use super::remains;
+use crate::fault;
+use crate::pg::report::Report;
+use crate::pg::storage::{self, FORK_SUFFIXES, SEGMENT_BYTES};
+use crate::pg::{Locator, MB};
+
+/// Below this size, freeing a file at once costs less than renaming it.
+pub const SMALL: u64 = MB;
+
+fn segment_path(main: &Path, fork_suffix: &str, segment: u64) -> PathBuf {
+    let mut path = main.as_os_str().to_owned();
+    path.push(fork_suffix);
+    if segment > 0 {
+        path.push(format!(".{segment}"));
+    }
+    path.into()
+}
+
+/// The size of all forks, and the file system that holds them.
+pub fn measure(locator: Locator) -> io::Result<(u64, u64)> {
+    let main = storage::path(locator);
+    let first = fs::metadata(&main)?;
+    // Beside an empty main fork the others have a few blocks at most.
+    let forks = if first.len() == 0 { &[] } else { &FORK_SUFFIXES[..] };
+    let fork_bytes = |&suffix: &&str| {
+        fork_size(|segment| match (suffix, segment) {
+            ("", 0) => first.len(),
+            _ => fs::metadata(segment_path(&main, suffix, segment)).map_or(0, |file| file.len()),
+        })
+    };
+    Ok((forks.iter().map(fork_bytes).sum(), first.dev()))
+}
+
+/// Finds the first segment that is not full by doubling and then halving, so that a terabyte costs
+/// twenty look-ups and not a thousand.
+fn fork_size(mut segment_size: impl FnMut(u64) -> u64) -> u64 {
+    let (mut full, mut last, mut last_size) = (0, 0, segment_size(0));
+    while last_size >= SEGMENT_BYTES {
+        (full, last) = (last + 1, 2 * last + 1);
+        last_size = segment_size(last);
+    }
+    while full < last {
+        let middle = full.midpoint(last);
+        match segment_size(middle) {
+            SEGMENT_BYTES.. => full = middle + 1,
+            size => (last, last_size) = (middle, size),
+        }
+    }
+    full * SEGMENT_BYTES + last_size
+}
+
+/// The bytes that the server may still write on a tablespace's file system.
+pub fn free_space(tablespace: u32) -> io::Result<u64> {
+    let mut directory = storage::temp_directory(tablespace);
+    directory.pop();
+    let stat = rustix::fs::statvfs(directory)?;
+    Ok(stat.f_bavail.saturating_mul(stat.f_frsize))
+}
+
+/// What [`rename`] did with a grave's bytes.
+#[derive(Default)]
+pub struct Renamed {
+    /// The numbers of the grave's files in the graveyard are below this.
+    pub files: u32,
+    pub bytes: u64,
+    /// Left in place, for core to free.
+    pub left: u64,
+}
+
+/// Moves a grave's big segments into the graveyard, and leaves an empty file for each. The grave
+/// must have no buffers (invariant 1), and its record must be flushed (invariant 3).
+pub fn rename(grave: &Grave) -> Renamed {
+    let main = storage::path(grave.locator);
+    let mut renamed = Renamed::default();
+    for (path, file) in FORK_SUFFIXES.iter().flat_map(|suffix| segments(&main, suffix)) {
+        // Core would truncate the file, and with it what another link to it holds.
+        let worth_it = file.len() >= SMALL || file.nlink() > 1 && file.len() > 0;
+        match worth_it.then(|| rename_segment(grave, &path, &mut renamed.files)) {
+            Some(Ok(())) => renamed.bytes += file.len(),
+            None => renamed.left += file.len(),
+            Some(Err(error)) => {
+                renamed.left += file.len();
+                let message =
+                    format!("lazy_drop could not rename file \"{}\": {error}", path.display());
+                warn_of_error(Report::new(message).detail("The file is freed at once."));
+            }
+        }
+    }
+    renamed
+}
+
+/// A fork's segments, up to the first that is not full.
+fn segments(main: &Path, suffix: &str) -> Vec<(PathBuf, Metadata)> {
+    let mut segments: Vec<(PathBuf, Metadata)> = Vec::new();
+    while segments.last().is_none_or(|(_, file)| file.len() >= SEGMENT_BYTES) {
+        let path = segment_path(main, suffix, segments.len() as u64);
+        let Ok(file) = fs::metadata(&path) else { break };
+        segments.push((path, file));
+    }
+    segments
+}
+
+/// The segment's name never goes missing: the first keeps its file number taken (invariant 4), and
+/// core's unlink stops at the first gap among the others.
+fn rename_segment(grave: &Grave, segment: &Path, next_file: &mut u32) -> io::Result<()> {
+    let directory = storage::temp_directory(grave.locator.tablespace);
+    fs::create_dir_all(&directory)?;
+    let link = loop {
+        let link = directory.join(remains::file_name(grave, *next_file));
+        match fs::hard_link(segment, &link) {
+            // An earlier attempt at this grave got this far.
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => *next_file += 1,
+            result => break result.map(|()| link)?,
+        }
+    };
+    fault::point("linked");
+    let empty = directory.join(remains::file_name(grave, *next_file + 1));
+    let replaced = File::create(&empty).and_then(|_| fs::rename(&empty, segment));
+    match replaced {
+        Ok(()) => *next_file += 1,
+        Err(_) => [link, empty].iter().for_each(|path| drop(fs::remove_file(path))),
+    }
+    replaced
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_fork_is_measured_exactly_in_few_look_ups() {
+        for full_segments in (0..70).chain([1023, 1024, 32767]) {
+            for rest in [0, 8192, SEGMENT_BYTES - 8192] {
+                let size = full_segments * SEGMENT_BYTES + rest;
+                let mut look_ups = 0;
+                let found = fork_size(|segment| {
+                    look_ups += 1;
+                    size.saturating_sub(segment * SEGMENT_BYTES).min(SEGMENT_BYTES)
+                });
+                assert_eq!(found, size);
+                assert!(look_ups <= 2 * (full_segments + 1).ilog2() + 3, "{look_ups} for {size}");
+            }
+        }
+    }
+}

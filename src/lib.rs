@@ -1,0 +1,59 @@
+//! lazy_drop: DROP and TRUNCATE that cost the same at any pool size and any table size.
+//!
+//! `docs/design.md` explains the whole, and numbers the invariants that comments refer to.
+
+mod api;
+mod fault;
+mod graveyard;
+mod intercept;
+mod pg;
+mod replay;
+mod settings;
+mod temp_tables;
+mod worker;
+
+use pgrx::PgSqlErrorCode::{
+    ERRCODE_FEATURE_NOT_SUPPORTED, ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
+};
+
+use crate::pg::report::{Report, reporting};
+use crate::pg::{compat, process};
+
+pgrx::pg_module_magic!(name, version);
+
+#[unsafe(no_mangle)]
+pub extern "C-unwind" fn _PG_init() {
+    // SAFETY: core calls this directly, and this frame holds nothing that needs dropping.
+    unsafe { reporting(load) }
+}
+
+fn load() -> Result<(), Report> {
+    // pg_upgrade loads each library only to see that it is there, and starts no workers.
+    if process::is_binary_upgrade() {
+        return Ok(());
+    }
+    if !process::is_preloading() {
+        return Err(Report::new("lazy_drop must be loaded when the server starts")
+            .code(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE)
+            .hint(
+                "Add \"shared_preload_libraries = 'lazy_drop'\" to postgresql.conf, keeping any \
+                 libraries that are listed there already, and restart the server.",
+            ));
+    }
+    let (major, minor) = process::server_version();
+    if minor < compat::FIRST_SAFE_MINOR {
+        let needed = format!("{major}.{}", compat::FIRST_SAFE_MINOR);
+        return Err(Report::new(format!("lazy_drop needs PostgreSQL {needed} or later"))
+            .code(ERRCODE_FEATURE_NOT_SUPPORTED)
+            .detail(format!(
+                "In PostgreSQL {major}.{minor} a checkpoint that waits for lazy_drop can deadlock."
+            ))
+            .hint("Install the latest minor release."));
+    }
+    settings::define();
+    graveyard::install();
+    intercept::install();
+    replay::install();
+    worker::register();
+    Ok(())
+}

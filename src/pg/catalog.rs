@@ -1,0 +1,201 @@
+//! Names, and look-ups in the system catalogs that take no lock on what they describe.
+
+use std::ffi::{CStr, c_char, c_int};
+
+use pgrx::pg_sys::{self, FormData_pg_class, Oid};
+
+use super::{Locator, compat};
+
+/// An identifier, in the encoding of its database.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Name([u8; pg_sys::NAMEDATALEN as usize]);
+
+impl Name {
+    pub const EMPTY: Self = Self([0; _]);
+
+    /// # Safety
+    /// `text` must be a C string.
+    pub(super) unsafe fn copy(text: *const c_char) -> Self {
+        let mut name = Self::EMPTY;
+        // SAFETY: by the caller's promise.
+        let bytes = unsafe { CStr::from_ptr(text) }.to_bytes();
+        let length = bytes.len().min(name.0.len() - 1);
+        name.0[..length].copy_from_slice(&bytes[..length]);
+        name
+    }
+
+    pub fn as_c_str(&self) -> &CStr {
+        CStr::from_bytes_until_nul(&self.0).unwrap_or_default()
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        self.as_c_str().to_bytes()
+    }
+}
+
+/// The name of a relation, readable from any database.
+#[derive(Clone, Copy)]
+pub struct QualifiedName {
+    pub schema: Name,
+    pub relation: Name,
+    pub encoding: u8,
+}
+
+/// A copy of a row of pg_class.
+pub struct Class(FormData_pg_class);
+
+impl Class {
+    pub fn find(relation: Oid) -> Option<Self> {
+        // SAFETY: the caller is in a transaction, and the row is copied before its release.
+        unsafe {
+            let row = pg_sys::SearchSysCache1(
+                pg_sys::SysCacheIdentifier::RELOID as c_int,
+                relation.into(),
+            );
+            (!row.is_null()).then(|| {
+                let class =
+                    Self(pg_sys::heap_tuple_get_struct::<FormData_pg_class>(row).read_unaligned());
+                pg_sys::ReleaseSysCache(row);
+                class
+            })
+        }
+    }
+
+    /// The row of a relation that core has just made and still holds open, which no look-up in the
+    /// catalog can see yet.
+    pub fn of_new(relation: Oid) -> Option<Self> {
+        // SAFETY: the caller is in a transaction, and the entry is copied while it is referenced.
+        unsafe {
+            let entry = pg_sys::RelationIdGetRelation(relation);
+            (!entry.is_null()).then(|| {
+                let class = Self((*entry).rd_rel.read());
+                pg_sys::RelationClose(entry);
+                class
+            })
+        }
+    }
+
+    pub fn kind(&self) -> u8 {
+        self.0.relkind as u8
+    }
+
+    pub fn is_temporary(&self) -> bool {
+        self.0.relpersistence as u8 == pg_sys::RELPERSISTENCE_TEMP
+    }
+
+    pub fn is_my_temporary(&self) -> bool {
+        // SAFETY: compares with process-local variables.
+        self.is_temporary() && unsafe { pg_sys::isTempOrTempToastNamespace(self.0.relnamespace) }
+    }
+
+    pub fn name(&self) -> Name {
+        // SAFETY: a name in the catalog ends in a zero byte.
+        unsafe { Name::copy(self.0.relname.data.as_ptr()) }
+    }
+
+    /// The name that users know. The old storage of a rewrite is dropped under a transient one.
+    pub fn qualified_name(&self) -> QualifiedName {
+        let rewritten =
+            Some(self.0.relrewrite).filter(|&oid| oid != Oid::INVALID).and_then(Self::find);
+        let class = rewritten.as_ref().unwrap_or(self);
+        // SAFETY: core returns a new C string or null; it is copied before it is freed.
+        unsafe {
+            let text = pg_sys::get_namespace_name(class.0.relnamespace);
+            let mut schema = Name::EMPTY;
+            if !text.is_null() {
+                schema = Name::copy(text);
+                pg_sys::pfree(text.cast());
+            }
+            QualifiedName {
+                schema,
+                relation: class.name(),
+                encoding: pg_sys::GetDatabaseEncoding() as u8,
+            }
+        }
+    }
+
+    /// Where the storage is. None for no storage, a temporary relation and a mapped catalog.
+    pub fn locator(&self) -> Option<Locator> {
+        // SAFETY: both are fixed when the backend connects.
+        let (database, default) = unsafe { (pg_sys::MyDatabaseId, pg_sys::MyDatabaseTableSpace) };
+        let tablespace =
+            Some(self.0.reltablespace).filter(|&oid| oid != Oid::INVALID).unwrap_or(default);
+        (self.0.relfilenode != Oid::INVALID && !self.is_temporary()).then_some(Locator {
+            tablespace: tablespace.to_u32(),
+            database: database.to_u32(),
+            number: self.0.relfilenode.to_u32(),
+        })
+    }
+
+    /// This table, its indexes, its TOAST table and that one's index.
+    pub fn with_dependents(self) -> Vec<Self> {
+        let toast =
+            Some(self.0.reltoastrelid).filter(|&oid| oid != Oid::INVALID).and_then(Self::find);
+        let indexes = if self.0.relhasindex { indexes_of(self.0.oid) } else { Vec::new() };
+        let indexes = indexes.into_iter().filter_map(Self::find);
+        [self]
+            .into_iter()
+            .chain(indexes)
+            .chain(toast.into_iter().flat_map(Self::with_dependents))
+            .collect()
+    }
+
+    pub fn user_may_vacuum(&self) -> bool {
+        // SAFETY: the caller is in a transaction.
+        unsafe {
+            compat::may_maintain(self.0.oid)
+                || !self.0.relisshared && compat::owns_database(pg_sys::MyDatabaseId)
+        }
+    }
+}
+
+fn indexes_of(table: Oid) -> Vec<Oid> {
+    const LOCK: c_int = pg_sys::AccessShareLock as c_int;
+    let mut key = pg_sys::ScanKeyData::default();
+    let mut indexes = Vec::new();
+    // SAFETY: an ordinary catalog scan, whose key outlives it.
+    unsafe {
+        let (column, equal) =
+            (pg_sys::Anum_pg_index_indrelid as _, pg_sys::BTEqualStrategyNumber as _);
+        pg_sys::ScanKeyInit(&mut key, column, equal, pg_sys::F_OIDEQ.into(), table.into());
+        let catalog = pg_sys::table_open(pg_sys::IndexRelationId, LOCK);
+        let by_table = pg_sys::IndexIndrelidIndexId.into();
+        let scan =
+            pg_sys::systable_beginscan(catalog, by_table, true, std::ptr::null_mut(), 1, &mut key);
+        while let Some(row) = pg_sys::systable_getnext(scan).as_mut() {
+            indexes.push(
+                (*pg_sys::heap_tuple_get_struct::<pg_sys::FormData_pg_index>(row)).indexrelid,
+            );
+        }
+        pg_sys::systable_endscan(scan);
+        pg_sys::table_close(catalog, LOCK);
+    }
+    indexes
+}
+
+/// The other tables that have a foreign key to one of `tables`. It reads all of pg_constraint.
+pub fn referencing(tables: &[Oid]) -> Vec<Oid> {
+    // SAFETY: both lists hold OIDs, and live as long as the current memory context.
+    unsafe {
+        let list =
+            tables.iter().fold(std::ptr::null_mut(), |list, &oid| pg_sys::lappend_oid(list, oid));
+        super::utility::cells(pg_sys::heap_truncate_find_FKs(list))
+            .iter()
+            .map(|cell| cell.oid_value)
+            .collect()
+    }
+}
+
+/// The database that `ALTER DATABASE name SET TABLESPACE to` would move, unless core will refuse.
+pub fn movable_database(name: &Name, to: &Name) -> Option<u32> {
+    // SAFETY: look-ups by C string, in a transaction.
+    unsafe {
+        let database = pg_sys::get_database_oid(name.as_c_str().as_ptr(), true);
+        let tablespace = pg_sys::get_tablespace_oid(to.as_c_str().as_ptr(), true);
+        let allowed = ![Oid::INVALID, pg_sys::MyDatabaseId].contains(&database)
+            && ![Oid::INVALID, pg_sys::GLOBALTABLESPACE_OID].contains(&tablespace)
+            && compat::owns_database(database)
+            && compat::may_create_in_tablespace(tablespace);
+        allowed.then_some(database.to_u32())
+    }
+}

@@ -1,0 +1,234 @@
+//! Every difference between PostgreSQL 15, 16, 17 and 18. Names are those of 18.
+//!
+//! Each `unsafe fn` here has the contract of the core function or field that it stands for.
+
+use std::ffi::{CStr, c_int};
+
+use pgrx::pg_sys::{self, BlockNumber, Oid, PGPROC, Relation, SMgrRelation, SubTransactionId};
+
+use super::Locator;
+
+/// In earlier minor releases a delayed checkpoint does not absorb sync requests, and so can wait
+/// for a worker that waits for it.
+pub const FIRST_SAFE_MINOR: u32 = cfg_select! {
+    feature = "pg15" => { 8 }
+    feature = "pg16" => { 4 }
+    _ => { 0 }
+};
+
+cfg_select! {
+    feature = "pg15" => {
+        pub use pg_sys::{
+            DropRelFileNodeBuffers as DropRelationBuffers,
+            DropRelFileNodesAllBuffers as DropRelationsAllBuffers,
+            RelFileNode as RelFileLocator,
+        };
+    }
+    _ => {
+        pub use pg_sys::{DropRelationBuffers, DropRelationsAllBuffers, RelFileLocator};
+    }
+}
+
+cfg_select! {
+    feature = "pg18" => { pub use pg_sys::pqsignal_be as pqsignal; }
+    _ => { pub use pg_sys::pqsignal; }
+}
+
+impl From<RelFileLocator> for Locator {
+    fn from(locator: RelFileLocator) -> Self {
+        // SAFETY: both are three 32-bit numbers in the same order, under different names.
+        unsafe { std::mem::transmute(locator) }
+    }
+}
+
+impl From<Locator> for RelFileLocator {
+    fn from(locator: Locator) -> Self {
+        // SAFETY: both are three 32-bit numbers in the same order, under different names.
+        unsafe { std::mem::transmute(locator) }
+    }
+}
+
+pub fn committed_deletes(record: &pg_sys::xl_xact_parsed_commit) -> (*mut RelFileLocator, c_int) {
+    cfg_select! {
+        feature = "pg15" => { (record.xnodes, record.nrels) }
+        _ => { (record.xlocators, record.nrels) }
+    }
+}
+
+pub fn aborted_deletes(record: &pg_sys::xl_xact_parsed_abort) -> (*mut RelFileLocator, c_int) {
+    cfg_select! {
+        feature = "pg15" => { (record.xnodes, record.nrels) }
+        _ => { (record.xlocators, record.nrels) }
+    }
+}
+
+pub fn locator_of(relation: &pg_sys::RelationData) -> Locator {
+    cfg_select! {
+        feature = "pg15" => { relation.rd_node.into() }
+        _ => { relation.rd_locator.into() }
+    }
+}
+
+/// The subtransaction that last gave the relation new storage.
+pub fn new_storage_subid(relation: &mut pg_sys::RelationData) -> &mut SubTransactionId {
+    cfg_select! {
+        feature = "pg15" => { &mut relation.rd_newRelfilenodeSubid }
+        _ => { &mut relation.rd_newRelfilelocatorSubid }
+    }
+}
+
+/// The subtransaction that first gave the relation new storage.
+pub fn first_storage_subid(relation: &pg_sys::RelationData) -> SubTransactionId {
+    cfg_select! {
+        feature = "pg15" => { relation.rd_firstRelfilenodeSubid }
+        _ => { relation.rd_firstRelfilelocatorSubid }
+    }
+}
+
+pub unsafe fn local_transaction_id(proc: *mut PGPROC) -> *mut u32 {
+    // SAFETY: the caller passes a valid PGPROC.
+    unsafe {
+        cfg_select! {
+            any(feature = "pg15", feature = "pg16") => { &raw mut (*proc).lxid }
+            _ => { &raw mut (*proc).vxid.lxid }
+        }
+    }
+}
+
+/// A process's fast-path locks: a word of mode bits for each group, and 16 relations to a group.
+pub unsafe fn fast_path_locks<'a>(proc: *mut PGPROC) -> (&'a [u64], &'a [Oid]) {
+    // SAFETY: the caller passes a valid PGPROC, and holds its `fpInfoLock`.
+    unsafe {
+        cfg_select! {
+            feature = "pg18" => {{
+                let groups = pg_sys::FastPathLockGroupsPerBackend as usize;
+                (
+                    std::slice::from_raw_parts((*proc).fpLockBits, groups),
+                    std::slice::from_raw_parts((*proc).fpRelId, groups * 16),
+                )
+            }}
+            _ => { (std::slice::from_ref(&(*proc).fpLockBits), &(*proc).fpRelId) }
+        }
+    }
+}
+
+pub unsafe fn lock_held_by_me(tag: &pg_sys::LOCKTAG, mode: pg_sys::LOCKMODE) -> bool {
+    // SAFETY: only looks into this backend's own lock table.
+    unsafe {
+        cfg_select! {
+            any(feature = "pg15", feature = "pg16") => { pg_sys::LockHeldByMe(tag, mode) }
+            _ => { pg_sys::LockHeldByMe(tag, mode, false) }
+        }
+    }
+}
+
+pub unsafe fn owns_database(database: Oid) -> bool {
+    // SAFETY: the caller is in a transaction.
+    unsafe {
+        let user = pg_sys::GetUserId();
+        cfg_select! {
+            feature = "pg15" => { pg_sys::pg_database_ownercheck(database, user) }
+            _ => { pg_sys::object_ownercheck(pg_sys::DatabaseRelationId, database, user) }
+        }
+    }
+}
+
+pub unsafe fn may_create_in_tablespace(tablespace: Oid) -> bool {
+    // SAFETY: the caller is in a transaction.
+    let result = unsafe {
+        let (user, mode) = (pg_sys::GetUserId(), pg_sys::ACL_CREATE as pg_sys::AclMode);
+        cfg_select! {
+            feature = "pg15" => { pg_sys::pg_tablespace_aclcheck(tablespace, user, mode) }
+            _ => { pg_sys::object_aclcheck(pg_sys::TableSpaceRelationId, tablespace, user, mode) }
+        }
+    };
+    result == pg_sys::AclResult::ACLCHECK_OK
+}
+
+/// Whether the user's rights on the relation itself allow VACUUM.
+pub unsafe fn may_maintain(relation: Oid) -> bool {
+    // SAFETY: the caller is in a transaction.
+    unsafe {
+        let user = pg_sys::GetUserId();
+        cfg_select! {
+            feature = "pg15" => { pg_sys::pg_class_ownercheck(relation, user) }
+            feature = "pg16" => { pg_sys::object_ownercheck(pg_sys::RelationRelationId, relation, user) }
+            _ => {
+                pg_sys::pg_class_aclcheck(relation, user, pg_sys::ACL_MAINTAIN.into())
+                    == pg_sys::AclResult::ACLCHECK_OK
+            }
+        }
+    }
+}
+
+/// Under `old_snapshot_threshold`, an old snapshot must still find the pages that were emptied.
+pub fn old_snapshots_need_empty_pages() -> bool {
+    cfg_select! {
+        // SAFETY: reads a setting.
+        any(feature = "pg15", feature = "pg16") => { unsafe { pg_sys::old_snapshot_threshold >= 0 } }
+        _ => { false }
+    }
+}
+
+/// Truncates one or more forks, whose present sizes are cached in `storage`.
+pub unsafe fn smgrtruncate(storage: SMgrRelation, forks: &mut [c_int], sizes: &mut [BlockNumber]) {
+    let (count, sizes) = (forks.len() as c_int, sizes.as_mut_ptr());
+    // SAFETY: the caller passes an open handle, and a size for each fork.
+    unsafe {
+        cfg_select! {
+            feature = "pg18" => {{
+                let mut old = [0; 4];
+                for (old, &fork) in old.iter_mut().zip(&*forks) {
+                    *old = (*storage).smgr_cached_nblocks[fork as usize];
+                }
+                pg_sys::smgrtruncate(storage, forks.as_mut_ptr(), count, old.as_mut_ptr(), sizes)
+            }}
+            _ => { pg_sys::smgrtruncate(storage, forks.as_mut_ptr(), count, sizes) }
+        }
+    }
+}
+
+/// The storage handle of an open relation, which stays valid until invalidations are next read.
+pub unsafe fn storage_of(relation: Relation) -> SMgrRelation {
+    // SAFETY: the caller passes an open relation with storage. `RelationGetSmgr` is an inline
+    // function that differs by version; measuring the relation calls it for us.
+    unsafe {
+        pg_sys::RelationGetNumberOfBlocksInFork(relation, pg_sys::ForkNumber::MAIN_FORKNUM);
+        (*relation).rd_smgr
+    }
+}
+
+/// Sets `relpages` and the counts of the visibility map in pg_class, and changes nothing else.
+pub unsafe fn update_page_counts(relation: Relation, pages: BlockNumber) {
+    let (mut visible, mut frozen) = (0, 0);
+    let (none, keep) = (std::ptr::null_mut(), pg_sys::InvalidTransactionId);
+    // SAFETY: the caller holds SHARE UPDATE EXCLUSIVE on the open relation.
+    unsafe {
+        pg_sys::visibilitymap_count(relation, &mut visible, &mut frozen);
+        let (rows, indexed) = ((*(*relation).rd_rel).reltuples.into(), true);
+        cfg_select! {
+            feature = "pg18" => {
+                pg_sys::vac_update_relstats(
+                    relation, pages, rows, visible, frozen, indexed, keep, keep, none, none, true,
+                )
+            }
+            _ => {
+                pg_sys::vac_update_relstats(
+                    relation, pages, rows, visible, indexed, keep, keep, none, none, true,
+                )
+            }
+        }
+    }
+}
+
+/// The wait event of the given name. Before 17 all extensions share one.
+pub fn wait_event(name: &CStr) -> u32 {
+    cfg_select! {
+        any(feature = "pg15", feature = "pg16") => {{
+            let _ = name;
+            pg_sys::PG_WAIT_EXTENSION
+        }}
+        // SAFETY: the name is a C string, which core copies.
+        _ => { unsafe { pg_sys::WaitEventExtensionNew(name.as_ptr()) } }
+    }
+}

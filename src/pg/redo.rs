@@ -1,0 +1,64 @@
+//! Core's table of redo functions, and the WAL records that delete storage.
+
+use pgrx::pg_sys::{self, RmgrIds, XLogReaderState};
+
+use super::{Locator, compat, storage};
+
+pub type Redo = unsafe extern "C-unwind" fn(*mut XLogReaderState);
+
+pub enum Manager {
+    Transaction = RmgrIds::RM_XACT_ID as isize,
+    Tablespace = RmgrIds::RM_TBLSPC_ID as isize,
+}
+
+/// Puts `wrapper` in the place of a redo function, which it returns.
+pub fn wrap(manager: Manager, wrapper: Redo) -> Option<Redo> {
+    // SAFETY: the table is declared with length zero, but has a writable entry for every manager.
+    unsafe {
+        let entry = (&raw mut pg_sys::RmgrTable).cast::<pg_sys::RmgrData>().add(manager as usize);
+        (*entry).rm_redo.replace(wrapper)
+    }
+}
+
+/// # Safety
+/// `record` must be the decoded record that is being replayed.
+unsafe fn contents(record: *mut XLogReaderState) -> (u8, *mut std::ffi::c_char) {
+    // SAFETY: by the caller's promise.
+    unsafe { ((*(*record).record).header.xl_info, (*(*record).record).main_data) }
+}
+
+/// What a commit or abort record deletes, prepared or not.
+///
+/// # Safety
+/// `record` must be the transaction record that is being replayed.
+pub unsafe fn deletes_of(record: *mut XLogReaderState) -> Vec<Locator> {
+    // SAFETY: the data is parsed as the type that the record's own header names.
+    unsafe {
+        let (info, data) = contents(record);
+        match u32::from(info) & pg_sys::XLOG_XACT_OPMASK {
+            _ if u32::from(info) & pg_sys::XLOG_XACT_HAS_INFO == 0 => Vec::new(),
+            pg_sys::XLOG_XACT_COMMIT | pg_sys::XLOG_XACT_COMMIT_PREPARED => {
+                let mut parsed = Default::default();
+                pg_sys::ParseCommitRecord(info, data.cast(), &mut parsed);
+                storage::copy_locators(compat::committed_deletes(&parsed))
+            }
+            pg_sys::XLOG_XACT_ABORT | pg_sys::XLOG_XACT_ABORT_PREPARED => {
+                let mut parsed = Default::default();
+                pg_sys::ParseAbortRecord(info, data.cast(), &mut parsed);
+                storage::copy_locators(compat::aborted_deletes(&parsed))
+            }
+            _ => Vec::new(),
+        }
+    }
+}
+
+/// # Safety
+/// `record` must be the tablespace record that is being replayed.
+pub unsafe fn dropped_tablespace(record: *mut XLogReaderState) -> Option<u32> {
+    // SAFETY: the data is read as the type that the record's own header names.
+    unsafe {
+        let (info, data) = contents(record);
+        (u32::from(info) & !pg_sys::XLR_INFO_MASK == pg_sys::XLOG_TBLSPC_DROP)
+            .then(|| data.cast::<pg_sys::xl_tblspc_drop_rec>().read_unaligned().ts_id.to_u32())
+    }
+}

@@ -1,0 +1,160 @@
+//! An open relation, its locks, and what the relation cache remembers of its age.
+
+use std::ffi::{CStr, c_int};
+
+use pgrx::pg_sys::{self, Oid};
+
+use super::transaction::{self, SubId};
+use super::{compat, locks};
+
+#[derive(Clone, Copy)]
+pub enum Lock {
+    AccessShare = pg_sys::AccessShareLock as isize,
+    ShareUpdateExclusive = pg_sys::ShareUpdateExclusiveLock as isize,
+    AccessExclusive = pg_sys::AccessExclusiveLock as isize,
+}
+
+impl Lock {
+    /// Takes the lock if that needs no wait.
+    pub fn try_on(self, relation: Oid) -> bool {
+        // SAFETY: any OID may be locked in a transaction.
+        unsafe { pg_sys::ConditionalLockRelationOid(relation, self as c_int) }
+    }
+
+    pub fn release(self, relation: Oid) {
+        // SAFETY: releasing a lock that is not held is only a warning.
+        unsafe { pg_sys::UnlockRelationOid(relation, self as c_int) }
+    }
+}
+
+/// Closed on drop; its lock stays until the transaction ends.
+pub struct Relation(pub(super) pg_sys::Relation);
+
+impl Relation {
+    /// None if there is no such relation.
+    pub fn open(relation: Oid, lock: Lock) -> Option<Self> {
+        // SAFETY: any OID may be tried in a transaction.
+        let entry = unsafe { pg_sys::try_relation_open(relation, lock as c_int) };
+        (!entry.is_null()).then_some(Self(entry))
+    }
+
+    fn class(&self) -> pg_sys::FormData_pg_class {
+        // SAFETY: an open relation has its row of pg_class.
+        unsafe { (*self.0).rd_rel.read() }
+    }
+
+    pub fn oid(&self) -> Oid {
+        self.class().oid
+    }
+
+    pub fn is_my_temporary(&self) -> bool {
+        // SAFETY: the relation is open.
+        unsafe { (*self.0).rd_islocaltemp }
+    }
+
+    pub fn is_partitioned(&self) -> bool {
+        self.class().relkind as u8 == pg_sys::RELKIND_PARTITIONED_TABLE
+    }
+
+    pub fn is_heap(&self) -> bool {
+        // SAFETY: compares two addresses.
+        unsafe { (*self.0).rd_tableam == pg_sys::GetHeapamTableAmRoutine() }
+    }
+
+    /// False if no foreign key can point at this table. The test is the one that core makes.
+    pub fn may_be_referenced(&self) -> bool {
+        self.class().relhastriggers || self.is_partitioned()
+    }
+
+    /// Whether the table and its TOAST table are known to have no blocks.
+    pub fn is_empty(&self) -> bool {
+        let toast = Some(self.class().reltoastrelid).filter(|&oid| oid != Oid::INVALID);
+        let toast_is_empty =
+            |oid| Self::open(oid, Lock::AccessShare).is_none_or(|toast| toast.is_empty());
+        self.is_partitioned()
+            || self.is_heap() && self.blocks() == 0 && toast.is_none_or(toast_is_empty)
+    }
+
+    /// The size of a relation that has storage.
+    pub fn blocks(&self) -> u32 {
+        // SAFETY: the relation is open.
+        unsafe { pg_sys::RelationGetNumberOfBlocksInFork(self.0, pg_sys::ForkNumber::MAIN_FORKNUM) }
+    }
+
+    /// Whether someone waits for the given lock, which this backend holds.
+    pub fn has_waiters(&self, lock: Lock) -> bool {
+        // SAFETY: the relation is open.
+        unsafe { pg_sys::LockHasWaitersRelation(self.0, lock as c_int) }
+    }
+
+    /// Raises core's error if a query of this backend is using the table.
+    pub fn check_not_in_use(&self, by: &CStr) {
+        // SAFETY: the relation is open.
+        unsafe { pg_sys::CheckTableNotInUse(self.0, by.as_ptr()) }
+    }
+}
+
+impl Drop for Relation {
+    fn drop(&mut self) {
+        // After an ERROR, the abort closes it.
+        if !std::thread::panicking() {
+            // SAFETY: the relation is open, and this was the only use of that reference.
+            unsafe { pg_sys::relation_close(self.0, pg_sys::NoLock as c_int) }
+        }
+    }
+}
+
+/// A table whose storage was made in the current subtransaction, so that TRUNCATE would cut it in
+/// place. Core keeps its cache entry, at this address, at least until that subtransaction ends.
+pub struct NewStorage {
+    entry: pg_sys::Relation,
+    created: SubId,
+    replaced: SubId,
+}
+
+impl NewStorage {
+    pub fn find(table: Oid) -> Option<Self> {
+        // Whoever makes storage holds this lock, and without a lock the cache must not be asked.
+        if !locks::holds_exclusively(table) {
+            return None;
+        }
+        let relation = Relation::open(table, Lock::AccessExclusive)?;
+        // SAFETY: the relation is open, and core is not called while the reference lives.
+        let entry = unsafe { &mut *relation.0 };
+        let (created, replaced) = (entry.rd_createSubid, *compat::new_storage_subid(entry));
+        let stays_cached = created != 0 || compat::first_storage_subid(entry) != 0;
+        let is_new = [created, replaced].contains(&transaction::current_subid());
+        (is_new && stays_cached).then_some(Self { entry: relation.0, created, replaced })
+    }
+
+    /// Makes the storage look as if an outer subtransaction had made it.
+    ///
+    /// # Safety
+    /// [`Self::unmask`] must follow before the subtransaction ends or another statement begins.
+    pub unsafe fn disguise(&self) {
+        /// No subtransaction's id. Zero would change which WAL `wal_level = minimal` skips.
+        const DECOY: SubId = SubId::MAX;
+        // SAFETY: the entry lives until the subtransaction ends.
+        let entry = unsafe { &mut *self.entry };
+        *compat::new_storage_subid(entry) = 0;
+        if self.created != 0 {
+            entry.rd_createSubid = DECOY;
+        }
+    }
+
+    /// Undoes [`Self::disguise`], and says whether the table got new storage meanwhile.
+    ///
+    /// # Safety
+    /// The subtransaction that found the storage must not have cleaned up the relation cache yet.
+    pub unsafe fn unmask(self) -> bool {
+        // SAFETY: by the caller's promise, the entry is still there.
+        let entry = unsafe { &mut *self.entry };
+        entry.rd_createSubid = self.created;
+        let replaced = compat::new_storage_subid(entry);
+        let renewed = *replaced != 0;
+        if !renewed {
+            *replaced = self.replaced;
+        }
+        renewed
+    }
+}

@@ -1,0 +1,162 @@
+//! Errors and log messages. Their text is bytes, because names in it have the database's encoding.
+
+use std::ffi::{c_char, c_int};
+use std::panic::AssertUnwindSafe;
+use std::ptr::null;
+
+use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
+use pgrx::pg_sys::panic::{CaughtError, pgrx_extern_c_guard};
+use pgrx::{PgSqlErrorCode, PgTryBuilder, pg_sys};
+
+unsafe extern "C-unwind" {
+    fn errstart(level: c_int, domain: *const c_char) -> bool;
+    fn errcode(code: c_int) -> c_int;
+    fn errmsg_internal(format: *const c_char, ...) -> c_int;
+    fn errdetail_internal(format: *const c_char, ...) -> c_int;
+    fn errhint(format: *const c_char, ...) -> c_int;
+    fn errhidestmt(hide: bool) -> c_int;
+    fn errfinish(file: *const c_char, line: c_int, function: *const c_char);
+}
+
+#[must_use]
+pub struct Report {
+    code: Option<PgSqlErrorCode>,
+    message: Vec<u8>,
+    detail: Vec<u8>,
+    hint: Vec<u8>,
+}
+
+impl Report {
+    pub fn new(message: impl Into<Vec<u8>>) -> Self {
+        Self { code: None, message: message.into(), detail: Vec::new(), hint: Vec::new() }
+    }
+
+    pub fn code(self, code: PgSqlErrorCode) -> Self {
+        Self { code: Some(code), ..self }
+    }
+
+    pub fn detail(self, detail: impl Into<Vec<u8>>) -> Self {
+        Self { detail: detail.into(), ..self }
+    }
+
+    pub fn hint(self, hint: impl Into<Vec<u8>>) -> Self {
+        Self { hint: hint.into(), ..self }
+    }
+
+    pub fn log(self) {
+        self.emit(pg_sys::LOG);
+    }
+
+    pub fn notice(self) {
+        self.emit(pg_sys::NOTICE);
+    }
+
+    /// Writes a WARNING to the server's log. The client is not told: with stock it would get none.
+    pub fn warn(self) {
+        // SAFETY: a process-local variable, which core too switches off for a while in this way.
+        let client =
+            unsafe { (&raw mut pg_sys::whereToSendOutput).replace(pg_sys::CommandDest::DestNone) };
+        PgTryBuilder::new(AssertUnwindSafe(|| self.emit(pg_sys::WARNING)))
+            // SAFETY: as above.
+            .finally(|| unsafe { pg_sys::whereToSendOutput = client })
+            .execute();
+    }
+
+    #[cfg(feature = "fault_points")]
+    pub fn raise(self) {
+        self.emit(pg_sys::PGERROR);
+    }
+
+    fn emit(self, level: u32) {
+        let report = self.copy_to_core();
+        // SAFETY: the closure only calls into core, and holds nothing that needs dropping.
+        unsafe { pg_guard_ffi_boundary(|| report.emit(level)) };
+        for text in report.texts.into_iter().filter(|text| !text.is_null()) {
+            // SAFETY: `copy_to_core` allocated it, and core has made its own copy.
+            unsafe { pg_sys::pfree(text.cast_mut().cast()) };
+        }
+    }
+
+    fn copy_to_core(self) -> CoreReport {
+        let copy = |text: Vec<u8>| match text.len() {
+            0 => null(),
+            // SAFETY: reads no more than the vector's own bytes.
+            length => unsafe { pg_sys::pnstrdup(text.as_ptr().cast(), length).cast_const() },
+        };
+        CoreReport { code: self.code, texts: [self.message, self.detail, self.hint].map(copy) }
+    }
+}
+
+/// A report in core's memory, with nothing to drop, so that an error may jump over its frame.
+#[derive(Clone, Copy)]
+struct CoreReport {
+    code: Option<PgSqlErrorCode>,
+    texts: [*const c_char; 3],
+}
+
+impl CoreReport {
+    /// # Safety
+    /// An error jumps over every frame up to core's handler, or to a `pg_guard_ffi_boundary`.
+    unsafe fn emit(self, level: u32) {
+        let [message, detail, hint] = self.texts;
+        let verbatim = c"%s".as_ptr();
+        // SAFETY: this is the sequence of `ereport`, and each text is a C string under `%s`.
+        unsafe {
+            if !errstart(level as c_int, null()) {
+                return;
+            }
+            if let Some(code) = self.code {
+                errcode(code as c_int);
+            }
+            errmsg_internal(verbatim, message);
+            if !detail.is_null() {
+                errdetail_internal(verbatim, detail);
+            }
+            if !hint.is_null() {
+                errhint(verbatim, hint);
+            }
+            errhidestmt(level < pg_sys::PGERROR);
+            errfinish(c"lazy_drop".as_ptr(), 0, null());
+        }
+    }
+}
+
+/// Runs Rust code for core. A panic in it, or an ERROR from below, becomes an ERROR.
+///
+/// # Safety
+/// No frame between this call and core may hold anything that needs dropping.
+pub unsafe fn guarded<T>(body: impl FnOnce() -> T) -> T {
+    // SAFETY: the caller's promise is the one that the guard asks for.
+    unsafe { pgrx_extern_c_guard(body) }
+}
+
+/// As [`guarded`], and raises a returned report as an ERROR with its bytes unchanged.
+///
+/// # Safety
+/// As for [`guarded`].
+pub unsafe fn reporting<T: Copy>(body: impl FnOnce() -> Result<T, Report>) -> T {
+    // SAFETY: by the caller's promise, and because `T` and `CoreReport` need no dropping.
+    unsafe {
+        guarded(|| body().map_err(Report::copy_to_core)).unwrap_or_else(|report| {
+            report.emit(pg_sys::PGERROR);
+            unreachable!()
+        })
+    }
+}
+
+/// Runs `body` where nothing may fail (invariant 6), and returns the message of an ERROR or panic.
+/// `body` must take no resource that only a transaction's abort would release.
+pub fn contain<T>(body: impl FnOnce() -> T) -> Result<T, String> {
+    // SAFETY: reads process-local counters, which raising an ERROR sets to zero.
+    let held = unsafe { (pg_sys::InterruptHoldoffCount, pg_sys::QueryCancelHoldoffCount) };
+    PgTryBuilder::new(AssertUnwindSafe(|| Ok(body())))
+        .catch_others(|error| {
+            // SAFETY: puts back what the caller had, now that all of `body` has been unwound.
+            unsafe { (pg_sys::InterruptHoldoffCount, pg_sys::QueryCancelHoldoffCount) = held };
+            let (CaughtError::PostgresError(report)
+            | CaughtError::ErrorReport(report)
+            | CaughtError::RustPanic { ereport: report, .. }) = error;
+            Err(report.message().to_owned())
+        })
+        .execute()
+}

@@ -1,0 +1,46 @@
+//! The state of the current transaction, and core's list of ON COMMIT actions.
+
+use pgrx::pg_sys::{self, Oid};
+
+pub type SubId = pg_sys::SubTransactionId;
+
+pub fn current_subid() -> SubId {
+    // SAFETY: reads process-local state, which exists outside a transaction too.
+    unsafe { pg_sys::GetCurrentSubTransactionId() }
+}
+
+/// Whether the current (sub)transaction has an id, without which its abort writes no record.
+pub fn has_xid() -> bool {
+    // SAFETY: reads process-local state.
+    unsafe { pg_sys::GetCurrentTransactionIdIfAny() != pg_sys::InvalidTransactionId }
+}
+
+pub fn is_block() -> bool {
+    // SAFETY: reads process-local state.
+    unsafe { pg_sys::IsTransactionBlock() || pg_sys::IsSubTransaction() }
+}
+
+pub fn is_read_only() -> bool {
+    // SAFETY: reads a setting.
+    unsafe { pg_sys::XactReadOnly }
+}
+
+/// Whether the transaction has made, opened or dropped any temporary object.
+pub fn touched_temp_objects() -> bool {
+    // SAFETY: reads a process-local variable.
+    unsafe { pg_sys::MyXactFlags as u32 & pg_sys::XACT_FLAGS_ACCESSEDTEMPNAMESPACE != 0 }
+}
+
+/// Puts a table first on core's list of those to truncate at commit. An abort takes it off again.
+pub fn list_for_truncation(table: Oid) {
+    // SAFETY: only adds to a process-local list.
+    unsafe {
+        pg_sys::register_on_commit_action(table, pg_sys::OnCommitAction::ONCOMMIT_DELETE_ROWS)
+    }
+}
+
+/// Takes a table's first entry off that list, unless the transaction aborts.
+pub fn unlist(table: Oid) {
+    // SAFETY: only marks an entry of a process-local list.
+    unsafe { pg_sys::remove_on_commit_action(table) }
+}

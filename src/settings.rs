@@ -1,0 +1,176 @@
+//! The `lazy_drop.*` settings, and their values in bytes and durations.
+
+use std::ffi::CStr;
+use std::time::Duration;
+
+use pgrx::GucContext::{Postmaster, Sighup, Suset, Userset};
+use pgrx::{GucContext, GucFlags, GucRegistry, GucSetting};
+
+use crate::pg::{BLOCK, MB, process};
+
+static ENABLED: GucSetting<bool> = GucSetting::<bool>::new(true);
+static DEFER_DROPS: GucSetting<bool> = GucSetting::<bool>::new(true);
+static FAST_REPLAY: GucSetting<bool> = GucSetting::<bool>::new(true);
+static REPEATED_TRUNCATE: GucSetting<bool> = GucSetting::<bool>::new(true);
+static ON_COMMIT_DELETE_ROWS: GucSetting<bool> = GucSetting::<bool>::new(true);
+static LOG_DROPS: GucSetting<bool> = GucSetting::<bool>::new(false);
+static BATCH_SIZE: GucSetting<i32> = GucSetting::<i32>::new(4096);
+static BATCH_PAUSE: GucSetting<i32> = GucSetting::<i32>::new(10);
+static SHRINK_STEP: GucSetting<i32> = GucSetting::<i32>::new((64 * MB / BLOCK) as i32);
+/// A real number: as an integer, `500kB` would be rounded to 0, which means no limit.
+static SHRINK_RATE: GucSetting<f64> = GucSetting::<f64>::new(512.0);
+static MAX_DELAY: GucSetting<i32> = GucSetting::<i32>::new(3600);
+static MIN_FREE_SPACE: GucSetting<i32> = GucSetting::<i32>::new(10 * 1024);
+static MAX_GRAVES: GucSetting<i32> = GucSetting::<i32>::new(65536);
+
+pub fn define() {
+    let switch = |name, about, setting, context| {
+        GucRegistry::define_bool_guc(name, about, c"", setting, context, GucFlags::empty());
+    };
+    switch(c"lazy_drop.enabled", c"Turns all of lazy_drop on or off.", &ENABLED, Sighup);
+    switch(
+        c"lazy_drop.defer_drops",
+        c"Hands the storage that this connection drops to the background worker.",
+        &DEFER_DROPS,
+        Userset,
+    );
+    switch(
+        c"lazy_drop.fast_replay",
+        c"Replays drops without a scan of the buffer pool.",
+        &FAST_REPLAY,
+        Sighup,
+    );
+    switch(
+        c"lazy_drop.repeated_truncate",
+        c"Truncates storage made in the same transaction without a scan of the buffer pool.",
+        &REPEATED_TRUNCATE,
+        Userset,
+    );
+    switch(
+        c"lazy_drop.on_commit_delete_rows",
+        c"Truncates at commit only the ON COMMIT DELETE ROWS tables that were written.",
+        &ON_COMMIT_DELETE_ROWS,
+        Userset,
+    );
+    switch(c"lazy_drop.log_drops", c"Logs each transaction that drops storage.", &LOG_DROPS, Suset);
+
+    number(
+        c"lazy_drop.batch_size",
+        c"Sets the number of buffers evicted in one batch.",
+        &BATCH_SIZE,
+        (1, i32::MAX, GucFlags::empty()),
+        Sighup,
+    );
+    number(
+        c"lazy_drop.batch_pause",
+        c"Sets the sleep between two batches of evictions.",
+        &BATCH_PAUSE,
+        (0, 3_600_000, GucFlags::UNIT_MS),
+        Sighup,
+    );
+    number(
+        c"lazy_drop.shrink_step",
+        c"Sets the disk space freed by one truncation.",
+        &SHRINK_STEP,
+        (1, i32::MAX, GucFlags::UNIT_BLOCKS),
+        Sighup,
+    );
+    GucRegistry::define_float_guc(
+        c"lazy_drop.shrink_rate",
+        c"Sets the disk space freed per second; 0 means no limit.",
+        c"",
+        &SHRINK_RATE,
+        0.0,
+        1024.0 * 1024.0,
+        Sighup,
+        GucFlags::UNIT_MB,
+    );
+    number(
+        c"lazy_drop.max_delay",
+        c"Sets the longest time for which dropped storage is held; 0 means no limit.",
+        &MAX_DELAY,
+        (0, i32::MAX, GucFlags::UNIT_S),
+        Sighup,
+    );
+    number(
+        c"lazy_drop.min_free_space",
+        c"Sets the most free space kept in reserve; below the reserve, space is freed at once.",
+        &MIN_FREE_SPACE,
+        (0, i32::MAX, GucFlags::UNIT_MB),
+        Sighup,
+    );
+    number(
+        c"lazy_drop.max_graves",
+        c"Sets the number of dropped relations that can wait to be freed.",
+        &MAX_GRAVES,
+        (1, 1 << 24, GucFlags::empty()),
+        Postmaster,
+    );
+    process::reserve_settings_prefix(c"lazy_drop");
+}
+
+fn number(
+    name: &'static CStr,
+    about: &'static CStr,
+    setting: &'static GucSetting<i32>,
+    (min, max, unit): (i32, i32, GucFlags),
+    context: GucContext,
+) {
+    GucRegistry::define_int_guc(name, about, c"", setting, min, max, context, unit);
+}
+
+pub fn enabled() -> bool {
+    ENABLED.get()
+}
+
+pub fn defer_drops() -> bool {
+    enabled() && DEFER_DROPS.get()
+}
+
+pub fn fast_replay() -> bool {
+    enabled() && FAST_REPLAY.get()
+}
+
+pub fn repeated_truncate() -> bool {
+    enabled() && REPEATED_TRUNCATE.get()
+}
+
+pub fn on_commit_delete_rows() -> bool {
+    enabled() && ON_COMMIT_DELETE_ROWS.get()
+}
+
+pub fn log_drops() -> bool {
+    LOG_DROPS.get()
+}
+
+pub fn batch_size() -> usize {
+    BATCH_SIZE.get() as usize
+}
+
+pub fn batch_pause() -> Duration {
+    Duration::from_millis(BATCH_PAUSE.get() as u64)
+}
+
+pub fn shrink_step() -> u64 {
+    SHRINK_STEP.get() as u64 * BLOCK
+}
+
+/// Bytes per second; infinite if there is no limit.
+pub fn shrink_rate() -> f64 {
+    match SHRINK_RATE.get() {
+        0.0 => f64::INFINITY,
+        rate => rate * MB as f64,
+    }
+}
+
+pub fn max_delay() -> Option<Duration> {
+    Some(Duration::from_secs(MAX_DELAY.get() as u64)).filter(|delay| !delay.is_zero())
+}
+
+pub fn min_free_space() -> u64 {
+    MIN_FREE_SPACE.get() as u64 * MB
+}
+
+pub fn max_graves() -> usize {
+    MAX_GRAVES.get() as usize
+}

@@ -1,0 +1,59 @@
+//! Which of the tables a commit must have truncated.
+
+use pgrx::pg_sys::Oid;
+use rustc_hash::FxHashSet;
+
+use super::registry::Suspicion;
+use crate::pg::catalog::{self, Class};
+use crate::pg::relation::{Lock, Relation};
+
+/// None unless the OID is, right now, a temporary table of this connection. The catalog is asked
+/// first, so that no lock is ever taken on somebody else's relation.
+fn open(table: Oid) -> Option<Relation> {
+    Class::find(table).filter(Class::is_my_temporary)?;
+    Relation::open(table, Lock::AccessShare).filter(Relation::is_my_temporary)
+}
+
+pub fn is_present(table: &Oid) -> bool {
+    open(*table).is_some()
+}
+
+pub fn split_off_gone(suspects: Vec<(Oid, Suspicion)>) -> (Vec<(Oid, Suspicion)>, Vec<Oid>) {
+    let (present, gone): (Vec<_>, Vec<_>) =
+        suspects.into_iter().partition(|(table, _)| is_present(table));
+    (present, gone.into_iter().map(|(table, _)| table).collect())
+}
+
+/// The tables to add to those that are `listed` already. None if a table that keeps its rows refers
+/// to one of them, for which core is about to raise an error.
+pub fn choose(
+    suspects: &[(Oid, Suspicion)],
+    listed: &[Oid],
+    is_ours: impl Fn(Oid) -> bool,
+) -> Option<Vec<Oid>> {
+    let mut taken: FxHashSet<_> = listed.iter().copied().collect();
+    let needs_truncation = |&(table, suspicion): &(Oid, Suspicion)| {
+        let needs = |relation: Relation| {
+            suspicion.half_truncated
+                || suspicion.altered && relation.may_be_referenced()
+                || !relation.is_empty()
+        };
+        (!taken.contains(&table) && open(table).is_some_and(needs)).then_some(table)
+    };
+    let mut chosen: Vec<_> = suspects.iter().filter_map(needs_truncation).collect();
+    taken.extend(&chosen);
+
+    // Core refuses to truncate a table without all the tables that refer to it.
+    let may_be_referenced =
+        |table: &Oid| open(*table).is_some_and(|relation| relation.may_be_referenced());
+    let mut unchecked: Vec<_> = taken.iter().copied().filter(may_be_referenced).collect();
+    while !unchecked.is_empty() {
+        unchecked = catalog::referencing(&unchecked);
+        unchecked.retain(|&table| taken.insert(table));
+        if !unchecked.iter().all(|&table| is_ours(table) && is_present(&table)) {
+            return None;
+        }
+        chosen.extend(&unchecked);
+    }
+    Some(chosen)
+}

@@ -1,0 +1,94 @@
+//! A private PostgreSQL installation, and the user who runs its servers.
+
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use nix::unistd::{Uid, User};
+use tempfile::TempDir;
+
+#[derive(Clone)]
+pub struct Installation {
+    pub bindir: PathBuf,
+}
+
+impl Installation {
+    /// The installation that the calling script has staged.
+    pub fn current() -> Self {
+        Self::from_env("LAZY_DROP_BINDIR")
+    }
+
+    pub fn from_env(variable: &str) -> Self {
+        let bindir = std::env::var_os(variable)
+            .unwrap_or_else(|| panic!("{variable} is not set; start this through make"));
+        Self { bindir: bindir.into() }
+    }
+
+    /// One of PostgreSQL's programs, run as the owner of the clusters' files.
+    pub fn server_command(&self, program: &str) -> Command {
+        let mut command = self.client_command(program);
+        as_server_user(&mut command).current_dir("/");
+        command
+    }
+
+    /// One of PostgreSQL's programs, run as the caller.
+    pub fn client_command(&self, program: &str) -> Command {
+        let mut command = Command::new(self.bindir.join(program));
+        isolate(&mut command);
+        command
+    }
+
+    pub fn pg_config(&self, option: &str) -> String {
+        run(self.client_command("pg_config").arg(option)).trim().to_owned()
+    }
+}
+
+/// Keeps the caller's locale and connection variables from steering a command to another server.
+pub(crate) fn isolate(command: &mut Command) -> &mut Command {
+    for (name, _) in std::env::vars_os() {
+        if name.as_encoded_bytes().starts_with(b"PG") {
+            command.env_remove(name);
+        }
+    }
+    command.env("LC_ALL", "C")
+}
+
+/// PostgreSQL refuses to run as root, so root's servers run as `nobody`.
+fn server_user() -> Option<User> {
+    Uid::effective().is_root().then(|| User::from_name("nobody").unwrap().expect("user nobody"))
+}
+
+pub(crate) fn as_server_user(command: &mut Command) -> &mut Command {
+    match server_user() {
+        Some(user) => command.uid(user.uid.as_raw()).gid(user.gid.as_raw()),
+        None => command,
+    }
+}
+
+pub(crate) fn give_to_server_user(path: &Path) {
+    if let Some(user) = server_user() {
+        nix::unistd::chown(path, Some(user.uid), Some(user.gid)).unwrap();
+    }
+}
+
+/// A new temporary folder under `parent` that servers may write and other users may not enter.
+pub fn server_dir(parent: impl AsRef<Path>) -> TempDir {
+    use std::os::unix::fs::PermissionsExt;
+    let dir = tempfile::Builder::new()
+        .prefix("lazy_drop.")
+        .permissions(std::fs::Permissions::from_mode(0o700))
+        .tempdir_in(&parent)
+        .unwrap_or_else(|error| panic!("{}: {error}", parent.as_ref().display()));
+    give_to_server_user(dir.path());
+    dir
+}
+
+/// Runs a command that must succeed, and returns its standard output.
+#[track_caller]
+pub fn run(command: &mut Command) -> String {
+    let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    let stdout = String::from_utf8_lossy(&output.stdout).into_owned();
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success(), "{command:?}: {}\n{stdout}{stderr}", output.status);
+    stdout
+}

@@ -1,0 +1,16 @@
+//! Waiting for a condition.
+
+use std::time::{Duration, Instant};
+
+/// Only ends a wait that would otherwise never end; nothing may depend on its length.
+const GIVE_UP_AFTER: Duration = Duration::from_secs(180);
+
+/// Returns as soon as `condition` holds.
+#[track_caller]
+pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !condition() {
+        assert!(start.elapsed() < GIVE_UP_AFTER, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}
