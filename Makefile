@@ -44,23 +44,27 @@ include $(PGXS)
 
 all: $(LIBRARY)
 
-# The stand-in headers come last in the search path, and so only fill gaps.
-$(LIBRARY): Cargo.toml Cargo.lock $(shell find src -name '*.rs')
-	PGRX_PG_CONFIG_PATH='$(abspath $(PG_CONFIG_PATH))' \
-	BINDGEN_EXTRA_CLANG_ARGS="-idirafter '$(CURDIR)/scripts/include' $$BINDGEN_EXTRA_CLANG_ARGS" \
+# pgrx is rebuilt whenever this path changes, so the real pg_config is preferred to a wrapper.
+cargo = PGRX_PG_CONFIG_PATH='$(or $(wildcard $(bindir)/pg_config),$(abspath $(PG_CONFIG_PATH)))' \
 	CARGO_TARGET_DIR='$(CARGO_TARGET_DIR)' MAKEFLAGS= \
-	$(CARGO) build --release --locked --no-default-features --features 'pg$(PG_MAJOR) $(FEATURES)'
+	$(CARGO) $(1) --release --locked --no-default-features --features 'pg$(PG_MAJOR) $(FEATURES)'
+
+$(LIBRARY): Cargo.toml Cargo.lock $(shell find src -name '*.rs')
+	$(call cargo,build)
 	mkdir -p '$(@D)'
 	cp '$(CARGO_TARGET_DIR)/release/liblazy_drop.so' '$@'
 
 install: install-library
 uninstall: uninstall-library
 
-.PHONY: install-library uninstall-library
+.PHONY: install-library uninstall-library unit-tests
 install-library: $(LIBRARY)
 	install -D -m 755 '$<' '$(DESTDIR)$(pkglibdir)/lazy_drop.so'
 
 uninstall-library:
 	rm -f '$(DESTDIR)$(pkglibdir)/lazy_drop.so'
+
+unit-tests:
+	$(call cargo,test)
 
 endif

@@ -36,6 +36,7 @@ CREATE FUNCTION lazy_drop.status(
     OUT fallbacks_low_disk bigint,
     OUT fallbacks_rollback bigint,
     OUT fallbacks_too_many bigint,
+    OUT fallbacks_in_use bigint,
     OUT fallbacks_error bigint,
     OUT graves_reaped bigint,
     OUT buffers_evicted bigint,
@@ -63,8 +64,8 @@ SELECT state, unpaced_because, worker_pid, graves_waiting, bytes_waiting, oldest
        graves_reaped, buffers_evicted, bytes_freed, rounds, batches,
        fallbacks, fallbacks_full, fallbacks_no_worker, fallbacks_stalled, fallbacks_gate,
        fallbacks_overdue, fallbacks_low_disk, fallbacks_rollback, fallbacks_too_many,
-       fallbacks_error, errors, replayed_drops, repeated_truncates, blocks_trimmed,
-       temp_tables_truncated, temp_tables_skipped, stats_reset
+       fallbacks_in_use, fallbacks_error, errors, replayed_drops, repeated_truncates,
+       blocks_trimmed, temp_tables_truncated, temp_tables_skipped, stats_reset
 FROM lazy_drop.status();
 
 CREATE FUNCTION lazy_drop.drain(timeout interval DEFAULT NULL) RETURNS boolean

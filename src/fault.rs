@@ -28,3 +28,20 @@ pub fn point(name: &str) {
         Report::new(format!("injected fault at {name}")).raise();
     }
 }
+
+/// Stands in for a wrap-around of the OID counter. A test declares it as an SQL function.
+#[cfg(feature = "fault_points")]
+mod next_oid {
+    use pgrx::pg_sys::Datum;
+
+    use crate::pg::compat;
+    use crate::pg::function::{Call, sql_function};
+    use crate::pg::report::Report;
+
+    sql_function!("lazy_drop_set_next_oid" => set_next_oid);
+
+    fn set_next_oid(call: Call) -> Result<Datum, Report> {
+        call.oid_argument().into_iter().for_each(compat::set_next_oid);
+        Ok(Datum::null())
+    }
+}

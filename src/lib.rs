@@ -16,7 +16,7 @@ use pgrx::PgSqlErrorCode::{
     ERRCODE_FEATURE_NOT_SUPPORTED, ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
 };
 
-use crate::pg::report::{Report, reporting};
+use crate::pg::report::{self, Report, reporting};
 use crate::pg::{compat, process};
 
 pgrx::pg_module_magic!(name, version);
@@ -50,6 +50,7 @@ fn load() -> Result<(), Report> {
             ))
             .hint("Install the latest minor release."));
     }
+    report::keep_backtraces_for_bugs();
     settings::define();
     graveyard::install();
     intercept::install();

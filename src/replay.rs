@@ -64,6 +64,7 @@ fn prepare_for(deletes: &[Locator], record_end: Lsn) {
         blocks < pool::look_up_limit()
     });
     Counter::ReplayedDrops.add(spared_scan.into());
+    fault::point("replay_measured");
     if !spared_scan || blocks * BLOCK >= files::SMALL {
         match leave_big_files_to_worker(deletes, record_end) {
             // Until a standby is consistent, and in crash recovery, there is never a worker.

@@ -14,6 +14,7 @@ pub enum Fallback {
     LowDisk,
     Rollback,
     TooMany,
+    InUse,
     Error,
 }
 
@@ -30,6 +31,7 @@ impl Fallback {
             Self::LowDisk => "free disk space is below the reserve",
             Self::Rollback => "WAL does not cover this rollback",
             Self::TooMany => "too many relations for a savepoint or beside temporary tables",
+            Self::InUse => "another transaction may still read the old storage",
             Self::Error => "the hand-over failed",
         }
     }
@@ -47,7 +49,12 @@ impl Fallback {
                 Some("See whether the lazy_drop worker is stopped or waits for the disk.")
             }
             Self::LowDisk => Some("Add disk space, or lower lazy_drop.min_free_space."),
-            Self::Gate | Self::Overdue | Self::Rollback | Self::TooMany | Self::Error => None,
+            Self::Gate
+            | Self::Overdue
+            | Self::Rollback
+            | Self::TooMany
+            | Self::InUse
+            | Self::Error => None,
         }
     }
 

@@ -8,6 +8,7 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use super::counters::{Counter, warn_of_error};
 use super::grave::{Grave, Label};
@@ -93,10 +94,11 @@ pub fn find_in(tablespace: u32) -> Vec<Grave> {
             continue;
         };
         let Ok(stat) = entry.metadata() else { continue };
-        let grave = graves.entry((dropped_at, database, number)).or_insert_with(|| Grave {
-            dropped_at,
-            device: stat.dev(),
-            ..Grave::new(Locator { tablespace, database, number }, Label::NONE)
+        let grave = graves.entry((dropped_at, database, number)).or_insert_with(|| {
+            let new = Grave::new(Locator { tablespace, database, number }, Label::NONE);
+            let age =
+                Duration::from_micros(new.dropped_at.saturating_sub(dropped_at).max(0) as u64);
+            Grave { dropped_at, born: new.born.saturating_sub(age), device: stat.dev(), ..new }
         });
         grave.bytes += stat.len();
         grave.renamed = grave.renamed.max(file.saturating_add(1));

@@ -14,7 +14,9 @@ use crate::pg::utility::Statement;
 use crate::pg::{process, transaction};
 
 pub fn before_dropping_database(database: Oid) {
-    demands::make(Scope::Database(database.to_u32()), None);
+    if catalog::is_droppable_database(database) {
+        demands::make(Scope::Database(database.to_u32()), None);
+    }
 }
 
 pub fn before_dropping_tablespace(tablespace: Oid) {

@@ -3,7 +3,7 @@
 //! The transaction's fate is sealed by now, so nothing here may fail (invariant 6). Whatever goes
 //! wrong before the graves are admitted leaves them on core's list.
 
-use super::labels;
+use super::{labels, readers};
 use crate::graveyard::counters::warn_of_error;
 use crate::graveyard::fallback::Fallback;
 use crate::graveyard::grave::{Grave, Record};
@@ -40,8 +40,13 @@ pub fn run(ending: Ending) {
         hand_over(&deletes, ending);
     }
     if ending != Ending::SubtransactionAbort {
-        labels::clear();
+        forget_transaction();
     }
+}
+
+pub fn forget_transaction() {
+    labels::clear();
+    readers::clear();
 }
 
 fn hand_over(deletes: &[Locator], ending: Ending) {
@@ -83,6 +88,9 @@ fn offer(deletes: &[Locator], ending: Ending) -> Result<(), Fallback> {
     let record = record_of(ending)?;
     if deletes.len() > MOST_TO_FORGET_SINGLY && !ending.can_forget_all() {
         return Err(Fallback::TooMany);
+    }
+    if ending.is_commit() && readers::may_remain() {
+        return Err(Fallback::InUse);
     }
     fault::point("ended");
     let grave = |&locator| Grave::new(locator, labels::find(locator, ending.is_commit()));

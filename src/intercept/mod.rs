@@ -6,6 +6,7 @@
 mod gates;
 mod handover;
 mod labels;
+mod readers;
 mod statements;
 mod truncate;
 
@@ -86,7 +87,9 @@ fn begin_statement(statement: Statement, command: Option<Command>) -> usize {
     truncate::end_disguises();
     let depth = statements::push(statement, command);
     match statement {
-        Statement::Truncate | Statement::Rebuild => labels::note_rebuild(),
+        Statement::Truncate | Statement::AlterSequence | Statement::Rebuild => {
+            labels::note_rebuild()
+        }
         Statement::MoveDatabase { name, to } => gates::before_moving_database(&name, &to),
         _ => {}
     }
@@ -100,7 +103,7 @@ unsafe extern "C-unwind" fn on_access(
     column: c_int,
     argument: *mut c_void,
 ) {
-    use ObjectAccessType::{OAT_DROP, OAT_POST_CREATE, OAT_TRUNCATE};
+    use ObjectAccessType::{OAT_DROP, OAT_POST_ALTER, OAT_POST_CREATE, OAT_TRUNCATE};
     // SAFETY: core calls this directly, and this frame holds nothing that needs dropping.
     unsafe {
         // The next hook goes first, since it may refuse the access.
@@ -112,6 +115,7 @@ unsafe extern "C-unwind" fn on_access(
                 guarded(|| relation_created(object))
             }
             (OAT_DROP, pg_sys::RelationRelationId, 0) => guarded(|| relation_dropped(object)),
+            (OAT_POST_ALTER, pg_sys::RelationRelationId, 0) => guarded(|| relation_altered(object)),
             (OAT_TRUNCATE, ..) => guarded(|| before_truncating(object)),
             (OAT_POST_CREATE, pg_sys::DatabaseRelationId, _) => {
                 guarded(gates::before_copying_database)
@@ -133,7 +137,14 @@ fn relation_created(relation: Oid) {
     labels::note(class.as_slice(), None);
 }
 
+fn relation_altered(relation: Oid) {
+    if matches!(statements::innermost(), Some(Statement::AlterSequence)) {
+        readers::watch(relation);
+    }
+}
+
 fn relation_dropped(relation: Oid) {
+    readers::watch(relation);
     temp_tables::dropped(relation);
     labels::note(Class::find(relation).as_slice(), statements::command());
 }
@@ -164,7 +175,7 @@ unsafe extern "C-unwind" fn on_transaction(event: XactEvent::Type, _: *mut c_voi
                 end_transaction(Some((owner, Ending::Abort)));
             }
             XACT_EVENT_PREPARE | XACT_EVENT_PARALLEL_COMMIT | XACT_EVENT_PARALLEL_ABORT => {
-                labels::clear();
+                handover::forget_transaction();
                 end_transaction(None);
             }
             _ => {}

@@ -232,3 +232,15 @@ pub fn wait_event(name: &CStr) -> u32 {
         _ => { unsafe { pg_sys::WaitEventExtensionNew(name.as_ptr()) } }
     }
 }
+
+#[cfg(feature = "fault_points")]
+pub fn set_next_oid(oid: Oid) {
+    // SAFETY: a plain store into shared memory; the calling test allocates no OID meanwhile.
+    unsafe {
+        let variables = cfg_select! {
+            any(feature = "pg15", feature = "pg16") => { pg_sys::ShmemVariableCache }
+            _ => { pg_sys::TransamVariables }
+        };
+        (*variables).nextOid = oid;
+    }
+}

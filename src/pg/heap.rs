@@ -1,8 +1,9 @@
 //! Finding and cutting off the empty tail of a heap.
 
 use std::ffi::c_int;
+use std::mem::offset_of;
 
-use pgrx::pg_sys::{self, BlockNumber, ForkNumber};
+use pgrx::pg_sys::{self, BlockNumber, ForkNumber, ItemIdData, PageHeaderData};
 
 use super::relation::Relation;
 use super::{Locator, compat, window};
@@ -40,9 +41,12 @@ impl<'a> Heap<'a> {
             let (fork, mode) = (ForkNumber::MAIN_FORKNUM, pg_sys::ReadBufferMode::RBM_NORMAL);
             let buffer = pg_sys::ReadBufferExtended(self.relation.0, fork, block, mode, self.ring);
             pg_sys::LockBuffer(buffer, pg_sys::BUFFER_LOCK_SHARE as c_int);
-            let page = pg_sys::BufferGetPage(buffer);
-            let empty = (1..=pg_sys::PageGetMaxOffsetNumber(page))
-                .all(|item| (*pg_sys::PageGetItemId(page, item)).lp_flags() == pg_sys::LP_UNUSED);
+            let page = pg_sys::BufferGetPage(buffer).cast::<PageHeaderData>();
+            let items = (&raw const (*page).pd_linp).cast::<ItemIdData>();
+            let bytes =
+                usize::from((*page).pd_lower).saturating_sub(offset_of!(PageHeaderData, pd_linp));
+            let empty = (0..bytes / size_of::<ItemIdData>())
+                .all(|item| (*items.add(item)).lp_flags() == pg_sys::LP_UNUSED);
             pg_sys::UnlockReleaseBuffer(buffer);
             empty
         }
@@ -120,8 +124,14 @@ impl<'a> Heap<'a> {
     }
 
     /// Records a new size in pg_class. The caller holds SHARE UPDATE EXCLUSIVE.
+    ///
+    /// `relpages` never rises here: the planner divides `reltuples` by it, and rows that came since
+    /// the two were last set have not been counted.
     pub fn record_size(&self, blocks: BlockNumber) {
         // SAFETY: the relation is an open heap.
-        unsafe { compat::update_page_counts(self.relation.0, blocks) }
+        unsafe {
+            let counted = (*(*self.relation.0).rd_rel).relpages as BlockNumber;
+            compat::update_page_counts(self.relation.0, blocks.min(counted));
+        }
     }
 }

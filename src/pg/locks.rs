@@ -50,18 +50,29 @@ fn main_lock(index: usize) -> *mut LWLock {
     unsafe { pg_sys::MainLWLockArray.add(index).cast() }
 }
 
-pub fn holds_exclusively(relation: Oid) -> bool {
-    // SAFETY: the tag is a local value that names a relation of this database.
-    unsafe {
-        let tag = pg_sys::LOCKTAG {
-            locktag_field1: pg_sys::MyDatabaseId.to_u32(),
-            locktag_field2: relation.to_u32(),
-            locktag_type: pg_sys::LockTagType::LOCKTAG_RELATION as u8,
-            locktag_lockmethodid: pg_sys::DEFAULT_LOCKMETHOD as u8,
-            ..Default::default()
-        };
-        compat::lock_held_by_me(&tag, pg_sys::AccessExclusiveLock as _)
+fn tag_of(relation: Oid) -> pg_sys::LOCKTAG {
+    pg_sys::LOCKTAG {
+        // SAFETY: fixed when the backend connects.
+        locktag_field1: unsafe { pg_sys::MyDatabaseId }.to_u32(),
+        locktag_field2: relation.to_u32(),
+        locktag_type: pg_sys::LockTagType::LOCKTAG_RELATION as u8,
+        locktag_lockmethodid: pg_sys::DEFAULT_LOCKMETHOD as u8,
+        ..Default::default()
     }
+}
+
+pub fn holds_exclusively(relation: Oid) -> bool {
+    // SAFETY: core only reads the tag.
+    unsafe { compat::lock_held_by_me(&tag_of(relation), pg_sys::AccessExclusiveLock as _) }
+}
+
+pub fn is_locked_by_others(relation: Oid) -> bool {
+    let mut holders = 0;
+    // SAFETY: core only reads the tag. Its result lives in the current memory context.
+    unsafe {
+        pg_sys::GetLockConflicts(&tag_of(relation), pg_sys::AccessExclusiveLock as _, &mut holders)
+    };
+    holders > 0
 }
 
 /// A relation on which this backend holds ROW EXCLUSIVE or more.

@@ -99,9 +99,9 @@ pub fn start_as_worker() {
 /// Acts on the worker's signals. It exits with code 1, since after 0 it is never restarted.
 pub fn obey_signals() {
     check_for_interrupts();
-    // SAFETY: the flags are set by this process's signal handlers, hence the volatile reads.
+    // SAFETY: exits and reloads as any worker does. A signal handler sets the flag, hence volatile.
     unsafe {
-        if (&raw const pg_sys::ShutdownRequestPending).read_volatile() != 0 {
+        if was_asked_to_stop() {
             pg_sys::proc_exit(1);
         }
         if (&raw const pg_sys::ConfigReloadPending).read_volatile() != 0 {
@@ -109,6 +109,11 @@ pub fn obey_signals() {
             pg_sys::ProcessConfigFile(pg_sys::GucContext::PGC_SIGHUP);
         }
     }
+}
+
+pub fn was_asked_to_stop() -> bool {
+    // SAFETY: the flag is set by this process's signal handler, hence the volatile read.
+    unsafe { (&raw const pg_sys::ShutdownRequestPending).read_volatile() != 0 }
 }
 
 pub fn check_for_interrupts() {

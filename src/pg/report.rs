@@ -121,6 +121,17 @@ impl CoreReport {
     }
 }
 
+/// An ERROR of core travels through Rust frames as a panic. It is no bug, and so gets no backtrace
+/// in its DETAIL, as it would from pgrx wherever RUST_BACKTRACE is set.
+pub fn keep_backtraces_for_bugs() {
+    let record = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        if !panic.payload().is::<CaughtError>() {
+            record(panic);
+        }
+    }));
+}
+
 /// Runs Rust code for core. A panic in it, or an ERROR from below, becomes an ERROR.
 ///
 /// # Safety

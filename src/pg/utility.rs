@@ -30,6 +30,7 @@ impl Command {
 #[derive(Clone, Copy)]
 pub enum Statement {
     Truncate,
+    AlterSequence,
     /// May replace storage without naming the relation to any hook, as REINDEX does.
     Rebuild,
     CreateDeleteRowsTable(Name),
@@ -49,9 +50,8 @@ impl Statement {
         unsafe {
             match (*node).type_ {
                 NodeTag::T_TruncateStmt => Self::Truncate,
-                NodeTag::T_ReindexStmt | NodeTag::T_AlterTableStmt | NodeTag::T_AlterSeqStmt => {
-                    Self::Rebuild
-                }
+                NodeTag::T_AlterSeqStmt => Self::AlterSequence,
+                NodeTag::T_ReindexStmt | NodeTag::T_AlterTableStmt => Self::Rebuild,
                 NodeTag::T_VacuumStmt | NodeTag::T_ClusterStmt | NodeTag::T_RefreshMatViewStmt => {
                     Self::Rebuild
                 }

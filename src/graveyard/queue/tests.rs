@@ -87,7 +87,7 @@ fn random_use_loses_no_grave_and_no_byte() {
                 graves.iter().map(|g| (g.locator.number, g.bytes)).collect();
             assert_eq!((queue.len(), &found), (model.len(), &model), "seed {seed}");
             let debt: u64 = queue.debts().all().iter().map(|debt| debt.bytes).sum();
-            assert_eq!(debt, model.values().sum(), "seed {seed}");
+            assert_eq!(debt, model.values().sum::<u64>(), "seed {seed}");
             for grave in graves.iter().filter(|grave| !grave.is_reaped()) {
                 let redo = u64::from(grave.locator.number) * 10 + 1;
                 assert!(queue.unreaped().unwrap().record.is_overdue(redo), "seed {seed}");
