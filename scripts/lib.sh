@@ -35,6 +35,21 @@ need_packages() {
         die "could not install packages; as root, run: apt-get install ${missing[*]}"
 }
 
+# Unpacks Debian packages under the root $1 without installing them, so that no service starts.
+unpack_packages() {
+    local root=$1 debs package
+    debs=$(cache_dir)/debs
+    mkdir -p "$debs" "$root"
+    for package in "${@:2}"; do
+        compgen -G "$debs/${package}_*.deb" >/dev/null || (
+            cd "$debs"
+            download() { apt-get -qq -o APT::Sandbox::User="$(id -un)" download "$package" >&2; }
+            download || { as_root apt-get update -qq >&2 || true; download; }
+        )
+        dpkg-deb -x "$debs/${package}"_*.deb "$root"
+    done
+}
+
 need_build_tools() {
     command -v cargo >/dev/null || die "cargo was not found; install Rust from https://rustup.rs"
     need_packages build-essential libclang-dev
@@ -121,4 +136,30 @@ use_postgres() {
     export LAZY_DROP_PG_CONFIG LAZY_DROP_BINDIR
 }
 
-cluster_tests() { cargo test --release --locked -p harness --test cluster -- "$@"; }
+# The tests spend much of their time waiting, so more run at once than there are cores.
+cluster_tests() {
+    RUST_TEST_THREADS=${RUST_TEST_THREADS:-4} \
+        cargo test --release --locked -p harness --test cluster -- "$@"
+}
+
+# Runs the cluster tests that the staged installation can run, after fetching what they need.
+all_cluster_tests() {
+    local major skip=()
+    major=$(major_of "$LAZY_DROP_PG_CONFIG")
+    if [[ $LAZY_DROP_BINDIR == */usr/lib/postgresql/15/bin ]]; then
+        local root=${LAZY_DROP_BINDIR%/usr/lib/*}
+        need_packages curl
+        unpack_packages "$root" postgresql-15-{pgaudit,partman,cron,repack} \
+            prometheus prometheus-postgres-exporter
+        export LAZY_DROP_TOOLS=$root/usr/bin
+    else
+        skip+=(--skip ::debian_)
+    fi
+    if ((major >= 18)); then
+        LAZY_DROP_OLD_BINDIR=$(stage "$(pg_config_for 15)" fault_points)
+        export LAZY_DROP_OLD_BINDIR
+    else
+        skip+=(--skip aio:: --skip pg_upgrade)
+    fi
+    cluster_tests "${skip[@]}" "$@"
+}

@@ -1,1 +1,27 @@
+//! Tests that start, crash and replicate real clusters. `make test` runs them; CONTRIBUTING.md says
+//! how to run one.
 
+mod aio;
+mod backups;
+mod configurations;
+mod differential;
+mod disk;
+mod fallbacks;
+mod faults;
+mod gates;
+mod hooks;
+mod invariants;
+mod loading;
+mod monitoring;
+mod neighbours;
+mod pacing;
+mod reference;
+mod repeated_truncate;
+mod replay;
+mod shutdown;
+mod standby;
+mod suites;
+mod support;
+mod temp_tables;
+mod trim;
+mod upgrade;

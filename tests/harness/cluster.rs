@@ -340,7 +340,7 @@ impl Cluster {
     #[track_caller]
     pub fn drain(&self) {
         if self.lazy {
-            assert!(self.connect().holds("SELECT lazy_drop.drain('3 min')"), "drain timed out");
+            assert!(self.connect().holds("SELECT lazy_drop.drain('2 min')"), "drain timed out");
         }
     }
 }

@@ -38,6 +38,12 @@ impl Fault {
     }
 
     pub fn release(self) {}
+
+    /// Releases the process, and stops it the next time it reaches the point.
+    pub fn again(self) -> Self {
+        fs::write(self.reached.with_extension("stop"), "").unwrap();
+        Self { reached: self.reached.clone() }
+    }
 }
 
 impl Drop for Fault {

@@ -54,11 +54,11 @@ pub(crate) fn isolate(command: &mut Command) -> &mut Command {
 }
 
 /// PostgreSQL refuses to run as root, so root's servers run as `nobody`.
-fn server_user() -> Option<User> {
+pub(crate) fn server_user() -> Option<User> {
     Uid::effective().is_root().then(|| User::from_name("nobody").unwrap().expect("user nobody"))
 }
 
-pub(crate) fn as_server_user(command: &mut Command) -> &mut Command {
+fn as_server_user(command: &mut Command) -> &mut Command {
     match server_user() {
         Some(user) => command.uid(user.uid.as_raw()).gid(user.gid.as_raw()),
         None => command,

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 /// Only ends a wait that would otherwise never end; nothing may depend on its length.
-const GIVE_UP_AFTER: Duration = Duration::from_secs(180);
+const GIVE_UP_AFTER: Duration = Duration::from_secs(120);
 
 /// Returns as soon as `condition` holds.
 #[track_caller]

@@ -1,0 +1,60 @@
+//! The hooks change nothing that a client can see.
+
+use harness::Cluster;
+
+use crate::support::Pair;
+
+#[test]
+fn errors_of_utility_statements_are_stock_s_in_every_field() {
+    let (stock, lazy) = (Cluster::stock().start(), Cluster::lazy().start());
+    let mut pair = Pair::connect(&stock, &lazy);
+    pair.run(
+        "CREATE TABLE parent (id int PRIMARY KEY);
+         CREATE TABLE child (id int REFERENCES parent);
+         INSERT INTO parent VALUES (1); INSERT INTO child VALUES (1), (1);
+         CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS
+             $$ BEGIN RAISE SQLSTATE 'ZZ123' USING HINT = 'é', TABLE = 'x', CONSTRAINT = 'y'; END $$;
+         CREATE TRIGGER refuse BEFORE TRUNCATE ON child EXECUTE FUNCTION refuse()",
+    );
+    let errors = [
+        "CREATE TABLE t (id no_such_type)",
+        "DROP TABLE parent",
+        "ALTER TABLE child ADD CONSTRAINT once UNIQUE (id)",
+        "TRUNCATE child",
+        "DO $$ BEGIN EXECUTE 'TRUNCATE parent'; END $$",
+        "DROP TABLE \"Missing\"",
+        "TRUNCATE pg_class",
+        "DROP DATABASE postgres",
+        "DROP TABLESPACE pg_default",
+        "ALTER DATABASE missing SET TABLESPACE pg_default",
+        "ALTER DATABASE template1 TABLESPACE DEFAULT CONNECTION LIMIT 1",
+        "CREATE DATABASE d STRATEGY 7",
+        "CREATE TABLE t (id int) ON COMMIT DELETE ROWS",
+    ]
+    .map(|sql| pair.send(sql).expect_err(sql));
+    assert!(errors[0].position.is_some() && errors[1].detail.is_some() && errors[1].hint.is_some());
+    assert_eq!(
+        (errors[2].table.as_deref(), errors[2].constraint.as_deref()),
+        (Some("child"), Some("once"))
+    );
+    assert!(errors[3].code == "ZZ123" && errors[4].context.is_some());
+    lazy.check();
+}
+
+#[test]
+fn event_triggers_see_the_same_drops() {
+    let (stock, lazy) = (Cluster::stock().start(), Cluster::lazy().start());
+    let mut pair = Pair::connect(&stock, &lazy);
+    pair.run(
+        "CREATE TABLE seen (tag text, object text);
+         CREATE FUNCTION note() RETURNS event_trigger LANGUAGE plpgsql AS $$ BEGIN
+             INSERT INTO seen SELECT tg_tag, object_identity FROM pg_event_trigger_dropped_objects(); END $$;
+         CREATE EVENT TRIGGER note ON sql_drop EXECUTE FUNCTION note();
+         CREATE TABLE t (id serial PRIMARY KEY)",
+    );
+    pair.run("DROP TABLE t");
+    assert!(
+        pair.run("SELECT * FROM seen ORDER BY 2").contains(&"DROP TABLE|public.t_pkey".to_owned())
+    );
+    lazy.check();
+}

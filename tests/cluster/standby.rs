@@ -1,0 +1,169 @@
+//! Streaming standbys, with the library and without.
+
+use harness::{Cluster, Shutdown, Tolerate};
+
+use crate::support::*;
+
+fn pair() -> (Cluster, Cluster) {
+    let primary = Cluster::lazy().start();
+    let standby = crawling(Cluster::lazy()).standby_of(&primary);
+    (primary, standby)
+}
+
+#[test]
+fn a_standby_without_the_library_follows_and_can_be_promoted() {
+    let primary = crawling(Cluster::lazy()).start();
+    let standby = Cluster::stock().standby_of(&primary);
+    fill_graveyard(&primary, &mut primary.connect());
+    standby.catch_up(&primary);
+    assert_survivor(&mut standby.connect());
+    standby.promote();
+    standby.check();
+    primary.check();
+}
+
+#[test]
+fn big_files_are_freed_at_the_set_pace_and_shown_in_the_views() {
+    let (primary, standby) = pair();
+    assert_eq!(standby.value::<String>("SELECT state FROM lazy_drop.stats"), "standby");
+    let path = create(&mut primary.connect(), "t", 12);
+    primary.run("CREATE EXTENSION pg_buffercache; DROP TABLE t");
+    standby.catch_up(&primary);
+    let grave = "SELECT state, cause, database, bytes_left > 11e6 FROM lazy_drop.graveyard";
+    assert_eq!(standby.connect().run(grave), ["shrinking|replay|postgres|t"]);
+    assert!(!standby.data_dir().join(&path).exists());
+    assert_eq!(standby.graveyard_files().len(), 1);
+
+    standby.drain();
+    assert_eq!(standby.graveyard_files().len(), 0);
+    standby.promote();
+    standby.check();
+    primary.check();
+}
+
+#[test]
+fn promotion_ends_a_pause_and_drops_go_lazy() {
+    let (primary, standby) = pair();
+    pause(&standby);
+    create_and_drop(&mut primary.connect(), "t", 4);
+    standby.catch_up(&primary);
+    assert_eq!(
+        standby.connect().run("SELECT state, graves_waiting FROM lazy_drop.stats"),
+        ["paused|1"]
+    );
+
+    standby.promote();
+    assert_eq!(standby.value::<String>("SELECT state FROM lazy_drop.stats"), "running");
+    create_and_drop(&mut standby.connect(), "after", 4);
+    wait_for_grave(&standby, "after", "shrinking");
+    assert_eq!(standby.stat("fallbacks"), 0);
+    standby.check();
+}
+
+#[test]
+fn the_worker_starts_at_promotion_if_there_was_no_hot_standby() {
+    let primary = with_graves(Cluster::lazy());
+    let mut standby = Cluster::lazy().set("hot_standby", "off").backup_of(&primary, &[]);
+    standby.follow(&primary);
+    standby.launch();
+    standby.wait_for_log("started streaming WAL");
+    harness::run(
+        standby
+            .installation
+            .server_command("pg_ctl")
+            .args(["promote", "-D"])
+            .arg(standby.data_dir()),
+    );
+    standby.wait_for_log("ready to accept connections");
+    standby.wait_for_worker();
+    create_and_drop(&mut standby.connect(), "t", 1);
+    assert_eq!(standby.stat("fallbacks"), 0);
+    standby.check_with(Tolerate::CRASH);
+}
+
+#[test]
+fn below_the_reserve_a_standby_frees_at_once() {
+    let disk = harness::SmallDisk::new("300m");
+    let primary = Cluster::lazy().start();
+    let standby = crawling(Cluster::lazy()).under(disk.path()).standby_of(&primary);
+    create_and_drop(&mut primary.connect(), "t", 4);
+    standby.catch_up(&primary);
+    assert_eq!(
+        standby.connect().run("SELECT graves_waiting, fallbacks_low_disk FROM lazy_drop.stats"),
+        ["0|1"]
+    );
+    standby.promote();
+    standby.check_with(Tolerate::warnings(&["below the reserve"]));
+}
+
+#[test]
+fn a_replayed_drop_tablespace_cancels_no_query_and_leaves_no_directory() {
+    let (primary, standby) = pair();
+    let mut session = primary.connect();
+    session.run_each(&[
+        "SET allow_in_place_tablespaces = on",
+        "CREATE TABLESPACE space LOCATION ''",
+        "SET default_tablespace = space",
+    ]);
+    create_and_drop(&mut session, "t", 4);
+    standby.catch_up(&primary);
+    assert_eq!(standby.graveyard_files().len(), 1);
+    pause(&standby);
+
+    let mut reader = standby.connect();
+    reader.run("BEGIN; SELECT 1");
+    session.run("DROP TABLESPACE space");
+    standby.catch_up(&primary);
+    reader.run("COMMIT");
+    assert_eq!(std::fs::read_dir(standby.data_dir().join("pg_tblspc")).unwrap().count(), 0);
+    wait_until_empty(&standby);
+    standby.promote();
+    standby.check();
+}
+
+#[test]
+fn a_reader_keeps_the_table_until_it_is_done() {
+    let (primary, standby) = pair();
+    standby.reload("max_standby_streaming_delay", -1);
+    create(&mut primary.connect(), "t", 4);
+    standby.catch_up(&primary);
+    let mut reader = standby.connect();
+    reader.run("BEGIN; DECLARE c CURSOR FOR SELECT id FROM t; FETCH c");
+    primary.run(&format!("TRUNCATE t; {}", fill_sql("t", 7)));
+    standby.wait_for(
+        "SELECT wait_event_type = 'Lock' FROM pg_stat_activity WHERE backend_type = 'startup'",
+    );
+    assert_eq!(reader.run("FETCH ALL c").len(), 511);
+
+    // Another arrives while the files are being renamed.
+    let renamed = standby.stop_at("replay_renamed");
+    reader.run("COMMIT");
+    renamed.reached();
+    let latecomer = reader.spawn("SELECT count(*) FROM t");
+    wait_until_blocked(&standby, &latecomer, "Lock");
+    renamed.release();
+    assert_eq!(latecomer.finish().unwrap(), ["7"]);
+    standby.promote();
+    standby.check();
+}
+
+#[test]
+fn a_crash_at_each_step_of_a_replayed_drop() {
+    let (primary, mut standby) = pair();
+    primary.run(&create_sql("survivor", 100));
+    for point in ["replay_flushed", "linked", "replay_renamed"] {
+        create(&mut primary.connect(), "t", 4);
+        primary.run("CHECKPOINT");
+        standby.catch_up(&primary);
+        standby.run("CHECKPOINT");
+        let fault = standby.stop_at(point);
+        primary.connect().run_each(&["UPDATE t SET id = -id", "DROP TABLE t"]);
+        fault.reached();
+        standby.restart(Shutdown::Immediate);
+        // The standby must not open before the drop, whose files it has begun to take apart.
+        assert!(standby.connect().holds("SELECT to_regclass('t') IS NULL"), "{point}");
+    }
+    assert_survivor(&mut standby.connect());
+    standby.promote();
+    standby.check();
+}

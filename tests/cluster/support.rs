@@ -1,0 +1,193 @@
+//! Tables and situations that many tests start from.
+
+use std::path::Path;
+
+use harness::{Background, Builder, Cluster, Session, Signal, signal, wait_until};
+
+pub const MB: u64 = 1 << 20;
+
+pub fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
+}
+
+/// Statements that make a table of `blocks` blocks, one row to a block, with no TOAST table.
+pub fn create_sql(name: &str, blocks: u64) -> String {
+    format!(
+        "CREATE TABLE {name} (id int, pad char(450)) WITH (fillfactor = 10); {}",
+        fill_sql(name, blocks)
+    )
+}
+
+pub fn fill_sql(name: &str, blocks: u64) -> String {
+    format!("INSERT INTO {name} SELECT n, 'x' FROM generate_series(1, {blocks}) n")
+}
+
+/// Makes a cached, dirty table, and returns its path.
+pub fn create(session: &mut Session, name: &str, megabytes: u64) -> String {
+    session.run(&create_sql(name, megabytes * 128));
+    path_of(session, name)
+}
+
+pub fn path_of(session: &mut Session, relation: &str) -> String {
+    session.value(&format!("SELECT pg_relation_filepath('{relation}')"))
+}
+
+/// Makes and drops a table, and returns its path.
+pub fn create_and_drop(session: &mut Session, name: &str, megabytes: u64) -> String {
+    let path = create(session, name, megabytes);
+    session.run(&format!("DROP TABLE {name}"));
+    path
+}
+
+pub fn pause(db: &Cluster) {
+    db.run("SELECT lazy_drop.pause()");
+}
+
+pub fn worker(db: &Cluster) -> i32 {
+    db.pid_of("lazy_drop worker")
+}
+
+/// The number of buffers of the relation at `path`.
+pub fn buffers(db: &Cluster, path: &str) -> u64 {
+    let number = path.rsplit('/').next().unwrap();
+    db.run("CREATE EXTENSION IF NOT EXISTS pg_buffercache");
+    db.value(&format!("SELECT count(*) FROM pg_buffercache WHERE relfilenode = {number}"))
+}
+
+pub fn wait_for_grave(db: &Cluster, relation: &str, state: &str) {
+    db.wait_for(&format!(
+        "SELECT count(*) > 0 FROM lazy_drop.graveyard WHERE relation = '{relation}' AND state = '{state}'"
+    ));
+}
+
+pub fn wait_until_empty(db: &Cluster) {
+    db.wait_for("SELECT graves_waiting = 0 FROM lazy_drop.stats");
+}
+
+/// Waits until a query is blocked on a wait event of the given type.
+pub fn wait_until_blocked(db: &Cluster, query: &Background, event_type: &str) {
+    db.wait_for(&format!(
+        "SELECT wait_event_type = '{event_type}' FROM pg_stat_activity WHERE pid = {}",
+        query.pid
+    ));
+}
+
+/// Settings under which the worker gets nowhere unless something hurries it.
+pub fn crawling(builder: Builder) -> Builder {
+    builder.set("lazy_drop.shrink_rate", "8kB").set("lazy_drop.max_delay", 0)
+}
+
+/// Makes each round stop after its first batch.
+pub fn stall_sweeps(db: &Cluster) {
+    db.configure("lazy_drop.batch_size", 16);
+    db.reload("lazy_drop.batch_pause", "1h");
+}
+
+/// Leaves, in a [`crawling`] cluster, three dirty graves made through `session`: one shrinking, one
+/// in a round that is half done, and one waiting. Beside them stands the table `survivor`.
+pub fn fill_graveyard(db: &Cluster, session: &mut Session) {
+    db.drain();
+    db.configure("lazy_drop.batch_size", 4096);
+    db.reload("lazy_drop.batch_pause", 0);
+    session.run(&format!("DROP TABLE IF EXISTS survivor; {}", create_sql("survivor", 100)));
+    create_and_drop(session, "shrinking", 8);
+    wait_for_grave(db, "shrinking", "shrinking");
+    stall_sweeps(db);
+    let batches = db.stat("batches");
+    create_and_drop(session, "sweeping", 2);
+    db.wait_for(&format!("SELECT batches > {batches} FROM lazy_drop.stats"));
+    create_and_drop(session, "waiting", 2);
+    let graves = db.connect().run("SELECT relation = state FROM lazy_drop.graveyard");
+    assert_eq!(graves, ["t"; 3]);
+}
+
+/// A running cluster after [`fill_graveyard`].
+pub fn with_graves(builder: Builder) -> Cluster {
+    let db = crawling(builder).start();
+    fill_graveyard(&db, &mut db.connect());
+    db
+}
+
+pub fn assert_survivor(session: &mut Session) {
+    assert_eq!(session.run("SELECT count(*), sum(id) FROM survivor"), ["100|5050"]);
+}
+
+/// Starts a CHECKPOINT, and returns once it has fixed its redo pointer.
+pub fn begin_checkpoint(db: &Cluster) -> Background {
+    let begun = || db.log().matches("checkpoint starting").count();
+    let before = begun();
+    let checkpoint = db.connect().spawn("CHECKPOINT");
+    wait_until("the checkpoint has begun", || begun() > before);
+    checkpoint
+}
+
+/// A server process that is stopped by SIGSTOP, and goes on when this is dropped.
+pub struct Frozen(pub i32);
+
+impl Frozen {
+    /// Stops a process while it sleeps, and so holds no lock.
+    pub fn new(db: &Cluster, backend_type: &str) -> Self {
+        let pid = db.pid_of(backend_type);
+        let asleep = format!(
+            "SELECT wait_event_type IN ('Activity', 'Extension') FROM pg_stat_activity WHERE pid = {pid}"
+        );
+        let mut session = db.connect();
+        wait_until("the process is frozen in its sleep", || {
+            signal(pid, Signal::SIGCONT);
+            session.wait_for(&asleep);
+            signal(pid, Signal::SIGSTOP);
+            let stopped =
+                || std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap().contains(") T ");
+            wait_until("the process has stopped", stopped);
+            session.holds(&asleep)
+        });
+        Self(pid)
+    }
+
+    /// Crashes the server through the frozen process.
+    pub fn crash(self, db: &Cluster) {
+        db.crash(self.0);
+        std::mem::forget(self);
+    }
+}
+
+impl Drop for Frozen {
+    fn drop(&mut self) {
+        signal(self.0, Signal::SIGCONT);
+    }
+}
+
+/// Makes a tablespace in a new folder.
+pub fn create_tablespace(db: &Cluster, name: &str) {
+    db.run(&format!("CREATE TABLESPACE {name} LOCATION '{}'", db.make_dir(name).display()));
+}
+
+/// A connection to stock and one to lazy_drop, which must answer alike.
+pub struct Pair {
+    pub stock: Session,
+    pub lazy: Session,
+}
+
+impl Pair {
+    pub fn connect(stock: &Cluster, lazy: &Cluster) -> Self {
+        Self { stock: stock.connect(), lazy: lazy.connect() }
+    }
+
+    /// Returns the answer that both gave.
+    #[track_caller]
+    pub fn send(&mut self, sql: &str) -> Result<harness::Rows, harness::SqlError> {
+        let expected = self.stock.try_run(sql);
+        assert_eq!(
+            self.lazy.try_run(sql),
+            expected,
+            "lazy_drop (left) differs from stock on: {sql}"
+        );
+        expected
+    }
+
+    /// The same, for statements that must succeed.
+    #[track_caller]
+    pub fn run(&mut self, sql: &str) -> harness::Rows {
+        self.send(sql).unwrap_or_else(|error| panic!("{sql}\nfailed on both: {error:?}"))
+    }
+}
