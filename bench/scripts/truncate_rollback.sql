@@ -1,0 +1,4 @@
+BEGIN;
+TRUNCATE t:client_id;
+INSERT INTO t:client_id VALUES (1);
+ROLLBACK;

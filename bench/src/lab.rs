@@ -1,0 +1,124 @@
+//! What every workload starts from: its sizes, its clusters, and a place for its figures.
+
+use harness::{Builder, Cluster};
+use procfs::{Current, Meminfo};
+
+use crate::results::{Results, Side, pool_name};
+use crate::{Options, Places, load};
+
+pub const GB: u64 = 1024;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Place {
+    /// On tmpfs without fsync, where a disk's noise cannot hide the cost of the pool.
+    Memory,
+    /// On a disk, with fsync.
+    Disk,
+}
+
+impl Places {
+    pub fn server(&self, side: Side, pool: u64, place: Place) -> Builder {
+        let on_disk = place == Place::Disk;
+        Cluster::builder(side == Side::Lazy)
+            .under(if on_disk { &self.disk } else { &self.memory })
+            .set("shared_buffers", format!("{pool}MB"))
+            .set("fsync", on_disk)
+            .set("synchronous_commit", on_disk)
+            .set("max_wal_size", if on_disk { "20GB" } else { "1GB" })
+            .set("min_wal_size", "32MB")
+            // A small tmpfs would be below the reserve from the start.
+            .set("lazy_drop.min_free_space", if on_disk { "10GB" } else { "16MB" })
+    }
+}
+
+/// The megabytes that pools may take.
+pub fn usable_memory() -> u64 {
+    let available = Meminfo::current().unwrap().mem_available.expect("MemAvailable");
+    (available >> 20) * 4 / 5
+}
+
+pub struct Lab {
+    pub options: Options,
+    pub results: Results,
+}
+
+impl Lab {
+    pub fn new(options: Options) -> Self {
+        Self { results: Results::new(options.quick), options }
+    }
+
+    /// The pool sizes to run, in MB and in ascending order.
+    pub fn sizes(&mut self, own: &[u64]) -> Vec<u64> {
+        let mut sizes = match &self.options.sizes[..] {
+            [] if self.options.quick => [128, 32][..own.len().min(2)].to_vec(),
+            [] => own.to_vec(),
+            chosen => chosen.to_vec(),
+        };
+        sizes.sort();
+        sizes.dedup();
+        let memory = usable_memory();
+        for size in sizes.extract_if(.., |&mut size| size > memory) {
+            let reason =
+                format!("Skipped {}: this machine has {memory} MB to spare.", pool_name(size));
+            self.results.note(reason);
+        }
+        sizes
+    }
+
+    pub fn scale<T>(&self, full: T, quick: T) -> T {
+        if self.options.quick { quick } else { full }
+    }
+
+    /// The two sides, once for each round, each round in the opposite order to the last.
+    pub fn turns(&self) -> Vec<Side> {
+        let sides = [[Side::Stock, Side::Lazy], [Side::Lazy, Side::Stock]];
+        sides
+            .into_iter()
+            .cycle()
+            .take(self.scale(self.options.rounds.into(), 1))
+            .flatten()
+            .collect()
+    }
+
+    /// The same for a workload that takes long.
+    pub fn few_turns(&self) -> Vec<Side> {
+        self.turns().into_iter().take(6).collect()
+    }
+
+    pub fn server(&self, side: Side, pool: u64, place: Place) -> Builder {
+        let builder = self.options.places.server(side, pool, place);
+        self.options.set.iter().fold(builder, |builder, (name, value)| builder.set(name, value))
+    }
+
+    /// Two running servers, one without the library.
+    pub fn pair(&self, pool: u64, place: Place, configure: impl Fn(Builder) -> Builder) -> Pair {
+        Pair(
+            [Side::Stock, Side::Lazy].map(|side| configure(self.server(side, pool, place)).start()),
+        )
+    }
+
+    /// One server whose pool is full of other data. Two would not fit in memory, so it stands for
+    /// stock with `lazy_drop.enabled` off.
+    pub fn full_server(&self, pool: u64, place: Place) -> Cluster {
+        let db = self.server(Side::Lazy, pool, place).start();
+        load::fill_pool(&db, pool);
+        db
+    }
+}
+
+pub struct Pair(pub [Cluster; 2]);
+
+impl Pair {
+    pub fn of(&self, side: Side) -> &Cluster {
+        &self.0[usize::from(side == Side::Lazy)]
+    }
+
+    pub fn run(&self, sql: &str) {
+        self.0.iter().for_each(|db| db.run(sql));
+    }
+}
+
+/// Makes a [`Lab::full_server`] play the given side.
+pub fn switch(db: &Cluster, side: Side) {
+    db.reload("lazy_drop.enabled", side == Side::Lazy);
+}

@@ -1,0 +1,98 @@
+//! Making tables and load, and taking times.
+
+use std::fs::{self, File};
+use std::path::Path;
+use std::process::Command;
+use std::time::Instant;
+
+use harness::{Cluster, Session, run};
+use procfs::process::Process;
+
+pub fn milliseconds(work: impl FnOnce()) -> f64 {
+    let start = Instant::now();
+    work();
+    start.elapsed().as_secs_f64() * 1e3
+}
+
+/// The time that the client waits for one query string, in milliseconds.
+pub fn time(session: &mut Session, sql: &str) -> f64 {
+    milliseconds(|| drop(session.run(sql)))
+}
+
+pub fn cpu_seconds(pid: i32) -> f64 {
+    Process::new(pid).and_then(|process| process.schedstat()).unwrap().sum_exec_runtime as f64 / 1e9
+}
+
+/// One statement that runs `sql` `count` times, with 0, 1, ... in place of each `#`.
+pub fn for_each(count: u64, sql: &str) -> String {
+    format!(
+        "DO $do$ BEGIN FOR n IN 0..{count} - 1 LOOP EXECUTE replace($sql${sql}$sql$, '#', n::text); END LOOP; END $do$"
+    )
+}
+
+/// pgbench with one of `bench/scripts`, or with its own script if there is none.
+pub fn pgbench(db: &Cluster, script: Option<&str>, clients: u32) -> Command {
+    let mut command = db.client("pgbench");
+    command.args(["--no-vacuum", "--client", &clients.to_string()]);
+    if let Some(script) = script {
+        command
+            .arg("--file")
+            .arg(Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("scripts/{script}.sql")));
+    }
+    command
+}
+
+/// Runs pgbench for some seconds, and returns its transactions a second.
+pub fn rate(pgbench: &mut Command, seconds: u32) -> f64 {
+    let output = run(pgbench.args(["--time", &seconds.to_string()]));
+    let line = output
+        .lines()
+        .find_map(|line| line.strip_prefix("tps = "))
+        .expect("pgbench reports its rate");
+    line.split(' ').next().unwrap().parse().unwrap()
+}
+
+pub fn create_pgbench_tables(db: &Cluster, scale: u32) {
+    run(db.client("pgbench").args(["--initialize", "--quiet", "--scale", &scale.to_string()]));
+}
+
+/// Clears away what a run has left, so that the next starts as this one did.
+pub fn tidy(db: &Cluster) {
+    db.drain();
+    db.connect().run_each(&["VACUUM pg_class, pg_attribute, pg_type, pg_depend", "CHECKPOINT"]);
+}
+
+/// A figure says nothing about lazy_drop if its drops were left to core.
+pub fn assert_no_fallbacks(db: &Cluster) {
+    // A checkpoint that begins just as a transaction ends takes that one drop, by design.
+    assert!(
+        !db.lazy || db.stat("fallbacks - fallbacks_overdue") == 0,
+        "drops fell back:\n{}",
+        db.log()
+    );
+}
+
+/// Makes the table `big`, which is cached as far as the pool allows, and written to disk.
+pub fn create_big_table(db: &Cluster, megabytes: u64) {
+    db.connect().run_each(&[
+        // One row to a block: the cost of a drop depends on blocks, and these are made soonest.
+        "CREATE TABLE big (id int, pad char(450)) WITH (fillfactor = 10)",
+        &format!("INSERT INTO big SELECT n, 'x' FROM generate_series(1, {megabytes} * 128) n"),
+        "CHECKPOINT",
+    ]);
+}
+
+/// Fills the pool with a table of empty blocks, in sparse files that take no space.
+pub fn fill_pool(db: &Cluster, megabytes: u64) {
+    db.run("CREATE EXTENSION pg_prewarm; CREATE TABLE filler () WITH (autovacuum_enabled = off)");
+    let first = db.data_dir().join(db.value::<String>("SELECT pg_relation_filepath('filler')"));
+    let owner = fs::metadata(&first).unwrap();
+    for (segment, start) in (0..megabytes).step_by(1024).enumerate() {
+        use std::os::unix::fs::MetadataExt;
+        let path =
+            if segment == 0 { first.clone() } else { first.with_extension(segment.to_string()) };
+        File::create(&path).unwrap().set_len((megabytes - start).min(1024) << 20).unwrap();
+        std::os::unix::fs::chown(path, Some(owner.uid()), Some(owner.gid())).unwrap();
+    }
+    db.run("SELECT pg_prewarm('filler')");
+}

@@ -1,0 +1,275 @@
+//! The figures of a run, the targets that they are held against, and their JSON and Markdown.
+
+use std::fmt::Write;
+use std::fs;
+use std::ops::{Bound, RangeBounds};
+use std::path::Path;
+
+use harness::Installation;
+use procfs::{CpuInfo, Current, Meminfo};
+use serde::Serialize;
+use statrs::statistics::{Data, Max, Min, OrderStatistics};
+
+use crate::plots;
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+pub enum Side {
+    #[serde(rename = "stock")]
+    Stock,
+    #[serde(rename = "lazy_drop")]
+    Lazy,
+    /// Neither: a load that runs with no drops beside it, or another product.
+    #[serde(rename = "other")]
+    Other,
+}
+
+impl Side {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Stock => "stock",
+            Self::Lazy => "lazy_drop",
+            Self::Other => "other",
+        }
+    }
+}
+
+pub fn pool_name(megabytes: u64) -> String {
+    if megabytes.is_multiple_of(1024) {
+        format!("{} GB", megabytes / 1024)
+    } else {
+        format!("{megabytes} MB")
+    }
+}
+
+pub fn percentile(values: &[f64], percent: f64) -> f64 {
+    Data::new(values.to_vec()).quantile(percent / 100.0)
+}
+
+/// Three significant digits, or all that stand before the point.
+pub fn round(value: f64) -> String {
+    let decimals = if value == 0.0 { 0.0 } else { 2.0 - value.abs().log10().floor() };
+    format!("{value:.*}", decimals.clamp(0.0, 4.0) as usize)
+}
+
+#[derive(Serialize)]
+pub struct Figure {
+    /// What was measured, with its unit.
+    pub case: String,
+    pub pool_mb: u64,
+    pub side: Side,
+    samples: Vec<f64>,
+}
+
+impl Figure {
+    pub fn median(&self) -> f64 {
+        percentile(&self.samples, 50.0)
+    }
+
+    pub fn spread(&self) -> (f64, f64) {
+        let samples = Data::new(self.samples.clone());
+        (samples.min(), samples.max())
+    }
+
+    fn cell(&self) -> String {
+        match self.spread() {
+            (least, most) if least == most => round(least),
+            (least, most) => format!("{} ({}–{})", round(self.median()), round(least), round(most)),
+        }
+    }
+}
+
+#[derive(Serialize)]
+struct Target {
+    what: String,
+    wanted: String,
+    measured: f64,
+    met: bool,
+}
+
+/// The worst latency in each slice of one run, in milliseconds, and when the drops came.
+#[derive(Serialize)]
+pub struct Timeline {
+    pub side: Side,
+    pub latencies: Vec<(f64, f64)>,
+    pub drops: Vec<f64>,
+}
+
+#[derive(Default, Serialize)]
+pub struct Section {
+    pub name: &'static str,
+    pub title: &'static str,
+    pub figures: Vec<Figure>,
+    pub timelines: Vec<Timeline>,
+    targets: Vec<Target>,
+    notes: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub struct Results {
+    machine: String,
+    quick: bool,
+    workloads: Vec<Section>,
+}
+
+impl Results {
+    pub fn new(quick: bool) -> Self {
+        let (cpu, memory) =
+            (CpuInfo::current().unwrap(), Meminfo::current().unwrap().mem_total as f64);
+        let machine = format!(
+            "{}; {} cores of {}; {:.0} GB of memory",
+            Installation::current().pg_config("--version"),
+            cpu.num_cores(),
+            cpu.model_name(0).unwrap_or("an unknown processor"),
+            memory / f64::from(1 << 30)
+        );
+        Self { machine, quick, workloads: Vec::new() }
+    }
+
+    pub fn begin(&mut self, name: &'static str, title: &'static str) {
+        self.workloads.push(Section { name, title, ..Section::default() });
+    }
+
+    fn section(&mut self) -> &mut Section {
+        self.workloads.last_mut().expect("a workload has begun")
+    }
+
+    pub fn record(&mut self, case: &str, pool_mb: u64, side: Side, value: f64) {
+        eprintln!("    {:>7} {:<9} {case}: {}", pool_name(pool_mb), side.name(), round(value));
+        let figures = &mut self.section().figures;
+        match figures
+            .iter_mut()
+            .find(|figure| (&*figure.case, figure.pool_mb, figure.side) == (case, pool_mb, side))
+        {
+            Some(figure) => figure.samples.push(value),
+            None => {
+                figures.push(Figure { case: case.to_owned(), pool_mb, side, samples: vec![value] })
+            }
+        }
+    }
+
+    pub fn add_timeline(&mut self, timeline: Timeline) {
+        let timelines = &mut self.section().timelines;
+        timelines.retain(|earlier| earlier.side != timeline.side);
+        timelines.push(timeline);
+    }
+
+    pub fn note(&mut self, note: String) {
+        eprintln!("    {note}");
+        self.section().notes.push(note);
+    }
+
+    pub fn figure(&self, case: &str, pool_mb: u64, side: Side) -> &Figure {
+        self.workloads.last().and_then(|section| section.find(case, pool_mb, side)).expect(case)
+    }
+
+    pub fn median(&self, case: &str, pool_mb: u64, side: Side) -> f64 {
+        self.figure(case, pool_mb, side).median()
+    }
+
+    /// lazy_drop's median over stock's.
+    pub fn ratio(&self, case: &str, pool_mb: u64) -> f64 {
+        self.median(case, pool_mb, Side::Lazy) / self.median(case, pool_mb, Side::Stock)
+    }
+
+    /// Holds a figure against a target. A miss is reported, and fails nothing.
+    pub fn judge(&mut self, what: impl Into<String>, measured: f64, wanted: impl RangeBounds<f64>) {
+        let met = wanted.contains(&measured);
+        let wanted = match (wanted.start_bound(), wanted.end_bound()) {
+            (Bound::Included(least), Bound::Included(most)) => {
+                format!("{} to {}", round(*least), round(*most))
+            }
+            (Bound::Included(least), _) => format!("≥ {least}"),
+            (_, Bound::Included(most) | Bound::Excluded(most)) => format!("≤ {most}"),
+            _ => unreachable!("a target has a bound"),
+        };
+        if !self.quick {
+            self.section().targets.push(Target { what: what.into(), wanted, measured, met });
+        }
+    }
+
+    pub fn markdown(&self) -> String {
+        let mut text = format!(
+            "# Results\n\n{}.\nEach cell is a median, with the least and the most.\n",
+            self.machine
+        );
+        if self.quick {
+            text += "This was a quick run, whose figures mean nothing.\n";
+        }
+        self.workloads.iter().for_each(|section| section.write_markdown(&mut text).unwrap());
+        text
+    }
+
+    pub fn write(&self, directory: &Path) {
+        fs::create_dir_all(directory).unwrap();
+        fs::write(directory.join("results.json"), serde_json::to_string_pretty(self).unwrap())
+            .unwrap();
+        fs::write(directory.join("results.md"), self.markdown()).unwrap();
+        self.workloads.iter().for_each(|section| plots::draw(section, directory).unwrap());
+    }
+}
+
+impl Section {
+    fn find(&self, case: &str, pool_mb: u64, side: Side) -> Option<&Figure> {
+        self.figures
+            .iter()
+            .find(|figure| (&*figure.case, figure.pool_mb, figure.side) == (case, pool_mb, side))
+    }
+
+    /// In the order in which they were first measured.
+    pub fn cases(&self) -> Vec<&str> {
+        let mut cases = Vec::new();
+        for figure in &self.figures {
+            if !cases.contains(&&*figure.case) {
+                cases.push(&figure.case);
+            }
+        }
+        cases
+    }
+
+    pub fn pools(&self, case: &str) -> Vec<u64> {
+        let pools =
+            self.figures.iter().filter(|figure| figure.case == case).map(|figure| figure.pool_mb);
+        pools.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+    }
+
+    fn write_markdown(&self, text: &mut String) -> std::fmt::Result {
+        writeln!(text, "\n## {} (`{}`)\n", self.title, self.name)?;
+        let sides: Vec<_> = [Side::Other, Side::Stock, Side::Lazy]
+            .into_iter()
+            .filter(|&side| self.figures.iter().any(|figure| figure.side == side))
+            .collect();
+        let heading = |side: &Side| match (side, self.timelines.is_empty()) {
+            (Side::Other, false) => "no drops",
+            (Side::Other, true) => self.name,
+            _ => side.name(),
+        };
+        let headings: Vec<_> = sides.iter().map(heading).collect();
+        writeln!(
+            text,
+            "| | pool | {} |\n|---|--:|{}",
+            headings.join(" | "),
+            "--:|".repeat(sides.len())
+        )?;
+        for case in self.cases() {
+            for pool in self.pools(case) {
+                let cells: Vec<_> = sides
+                    .iter()
+                    .map(|&side| self.find(case, pool, side).map_or(String::new(), Figure::cell))
+                    .collect();
+                writeln!(text, "| {case} | {} | {} |", pool_name(pool), cells.join(" | "))?;
+            }
+        }
+        if !self.targets.is_empty() {
+            writeln!(text, "\n| target | wanted | measured | |\n|---|--:|--:|---|")?;
+        }
+        for Target { what, wanted, measured, met } in &self.targets {
+            writeln!(
+                text,
+                "| {what} | {wanted} | {} | {} |",
+                round(*measured),
+                if *met { "met" } else { "**missed**" }
+            )?;
+        }
+        self.notes.iter().try_for_each(|note| writeln!(text, "\n{note}"))
+    }
+}

@@ -1,0 +1,58 @@
+//! How long the client waits for the drop of one big table.
+
+use harness::Cluster;
+
+use crate::lab::{GB, Lab, Place};
+use crate::load;
+use crate::results::{Side, pool_name};
+
+pub fn one_drop(lab: &mut Lab) {
+    for pool in lab.sizes(&[4 * GB]) {
+        let pair = lab.pair(pool, Place::Disk, |server| server);
+        measure(lab, pool, 100.0, |side| (pair.of(side), None));
+    }
+}
+
+pub fn remote_apply(lab: &mut Lab) {
+    for pool in lab.sizes(&[GB]) {
+        let primaries = lab.pair(pool, Place::Disk, |server| server);
+        let standbys = [Side::Stock, Side::Lazy].map(|side| {
+            let primary = primaries.of(side);
+            let standby = lab.server(side, pool, Place::Disk).standby_of(primary);
+            primary.configure("synchronous_commit", "remote_apply");
+            primary.reload("synchronous_standby_names", "*");
+            standby
+        });
+        measure(lab, pool, 5.0, |side| {
+            (primaries.of(side), Some(&standbys[usize::from(side == Side::Lazy)]))
+        });
+    }
+}
+
+fn measure<'a>(
+    lab: &mut Lab,
+    pool: u64,
+    gain: f64,
+    servers: impl Fn(Side) -> (&'a Cluster, Option<&'a Cluster>),
+) {
+    let size = lab.scale(3 * GB, 16);
+    let case = format!("DROP TABLE of {} (ms)", pool_name(size));
+    for side in lab.few_turns() {
+        let (primary, standby) = servers(side);
+        load::create_big_table(primary, size);
+        if let Some(standby) = standby {
+            standby.catch_up(primary);
+            standby.run("CHECKPOINT");
+        }
+        let mut session = primary.connect();
+        // A first drop loads the connection's caches.
+        session.run("CREATE TABLE small (id int, pad char(450)); DROP TABLE small");
+        primary.drain();
+        lab.results.record(&case, pool, side, load::time(&mut session, "DROP TABLE big"));
+        for db in standby.into_iter().chain([primary]) {
+            load::assert_no_fallbacks(db);
+            db.drain();
+        }
+    }
+    lab.results.judge("stock / lazy_drop", 1.0 / lab.results.ratio(&case, pool), gain..);
+}

@@ -1,0 +1,58 @@
+//! The workloads, in the order in which they run.
+
+mod big_tables;
+mod bystanders;
+mod in_place;
+mod loops;
+mod many_tables;
+mod mariadb;
+mod replay;
+mod worker;
+
+use crate::lab::Lab;
+
+pub struct Workload {
+    pub name: &'static str,
+    pub title: &'static str,
+    pub run: fn(&mut Lab),
+}
+
+const fn workload(name: &'static str, title: &'static str, run: fn(&mut Lab)) -> Workload {
+    Workload { name, title, run }
+}
+
+const ALL: &[Workload] = &[
+    workload("loops", "Drops in a loop", loops::commits),
+    workload("rollbacks", "Rollbacks in a loop, with fsync", loops::rollbacks),
+    workload("big-drop", "One big drop", big_tables::one_drop),
+    workload("thousand", "A thousand drops at a full pool", many_tables::thousand),
+    workload("bulk", "Many relations at once", many_tables::bulk),
+    workload("beside-drops", "OLTP beside a drop each second", bystanders::beside_small_drops),
+    workload("beside-big-drop", "OLTP beside one big drop", bystanders::beside_big_drop),
+    workload("no-drops", "pgbench with no drops", bystanders::no_drops),
+    workload("pacing", "The pace against its settings", worker::pacing),
+    workload("million", "A million drops", worker::million),
+    workload(
+        "full-graveyard",
+        "Checkpoint and restart with a full graveyard",
+        worker::full_graveyard,
+    ),
+    workload("replay", "Replay of drops", replay::crash_recovery),
+    workload("standby-lag", "A standby's lag", replay::standby_lag),
+    workload("remote-apply", "A big drop under remote_apply", big_tables::remote_apply),
+    workload("repeated-truncate", "Repeated TRUNCATE", in_place::repeated_truncate),
+    workload("trim", "Giving back an empty tail", in_place::trim),
+    workload("on-commit", "ON COMMIT DELETE ROWS", in_place::on_commit),
+    workload("mariadb", "A thousand drops at a full pool in MariaDB", mariadb::thousand),
+];
+
+pub fn names() -> impl Iterator<Item = &'static str> {
+    ALL.iter().map(|workload| workload.name)
+}
+
+pub fn chosen(names: &[String]) -> Vec<&'static Workload> {
+    let is_chosen = |name| {
+        if names.is_empty() { name != "mariadb" } else { names.iter().any(|chosen| chosen == name) }
+    };
+    ALL.iter().filter(|workload| is_chosen(workload.name)).collect()
+}

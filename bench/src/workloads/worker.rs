@@ -1,0 +1,140 @@
+//! The worker itself: its pace, what it costs over a long run, and what a backlog adds to a checkpoint.
+
+use std::time::{Duration, Instant};
+
+use harness::{Cluster, Shutdown, run};
+use procfs::process::Process;
+
+use crate::lab::{GB, Lab, Place};
+use crate::load::{self, for_each};
+use crate::results::Side::{Lazy, Stock};
+
+pub fn pacing(lab: &mut Lab) {
+    let [batch, rate] = ["evictions in a batch, set to 1,000", "MB freed a second, set to 200"];
+    let small = "time until a small drop behind it is freed (ms)";
+    for pool in lab.sizes(&[GB]) {
+        let server = lab.server(Lazy, pool, Place::Disk).set("lazy_drop.batch_size", 1000);
+        let db = server
+            .set("lazy_drop.shrink_rate", "200MB")
+            .set("lazy_drop.shrink_step", "16MB")
+            .start();
+        for _ in lab.few_turns().chunks(2) {
+            load::create_big_table(&db, lab.scale(GB, 128));
+            let mut session = db.connect();
+            session.run("SELECT lazy_drop.stats_reset(); DROP TABLE big");
+            session.wait_for("SELECT graves_reaped = 1 FROM lazy_drop.stats");
+            let start = Instant::now();
+            let per_batch =
+                session.value("SELECT buffers_evicted::float8 / batches FROM lazy_drop.stats");
+            lab.results.record(batch, pool, Lazy, per_batch);
+
+            session.run("CREATE TABLE small AS SELECT 1; DROP TABLE small");
+            let waited = load::milliseconds(|| {
+                session.wait_for("SELECT graves_reaped = 2 FROM lazy_drop.stats")
+            });
+            lab.results.record(small, pool, Lazy, waited);
+            session.wait_for("SELECT graves_waiting = 0 FROM lazy_drop.stats");
+            let elapsed = start.elapsed().as_secs_f64();
+            lab.results.record(rate, pool, Lazy, (db.stat("bytes_freed") >> 20) as f64 / elapsed);
+        }
+        lab.results.judge(batch, lab.results.median(batch, pool, Lazy), 900.0..=1100.0);
+        lab.results.judge(rate, lab.results.median(rate, pool, Lazy), 180.0..=220.0);
+    }
+}
+
+/// The worker's CPU time while `work` runs, in percent of one core.
+fn worker_cpu(db: &Cluster, work: impl FnOnce()) -> f64 {
+    let pid = db.pid_of("lazy_drop worker");
+    let before = load::cpu_seconds(pid);
+    let elapsed = load::milliseconds(work) / 1e3;
+    (load::cpu_seconds(pid) - before) / elapsed * 100.0
+}
+
+pub fn million(lab: &mut Lab) {
+    let [idle, busy] = ["worker CPU when idle (%)", "worker CPU at 1,000 drops a second (%)"];
+    for pool in lab.sizes(&[16 * GB]) {
+        let db = lab
+            .server(Lazy, pool, Place::Memory)
+            .set("autovacuum", "on")
+            .set("autovacuum_naptime", "10s")
+            .start();
+        let seconds = lab.scale(5, 1);
+        let cpu = worker_cpu(&db, || std::thread::sleep(Duration::from_secs(seconds.into())));
+        lab.results.record(idle, pool, Lazy, cpu);
+        for _ in lab.few_turns().chunks(2) {
+            let mut pgbench = load::pgbench(&db, Some("create_drop"), 2);
+            let cpu = worker_cpu(&db, || _ = load::rate(pgbench.arg("--rate=1000"), seconds));
+            lab.results.record(busy, pool, Lazy, cpu);
+        }
+        lab.results.judge(busy, lab.results.median(busy, pool, Lazy), ..=10.0);
+
+        let worker = Process::new(db.pid_of("lazy_drop worker")).unwrap();
+        let private_megabytes = || worker.status().unwrap().rssanon.unwrap() as f64 / 1024.0;
+        let mut backlog = 0;
+        let mut drop_many = |count: u32| {
+            let mut pgbench = load::pgbench(&db, Some("create_drop"), 4);
+            pgbench.args(["--transactions", &(count / 4).to_string()]);
+            std::thread::scope(|scope| {
+                let (load, mut session) = (scope.spawn(|| run(&mut pgbench)), db.connect());
+                while !load.is_finished() {
+                    backlog = backlog
+                        .max(session.value::<u32>("SELECT graves_waiting FROM lazy_drop.stats"));
+                    std::thread::sleep(Duration::from_millis(100));
+                }
+            });
+            private_megabytes()
+        };
+        let tenth = lab.scale(100_000, 200);
+        let memory = [drop_many(tenth), drop_many(9 * tenth)];
+        lab.results.record("worker memory after a tenth of the drops (MB)", pool, Lazy, memory[0]);
+        lab.results.record("worker memory at the end (MB)", pool, Lazy, memory[1]);
+        lab.results.record("most graves waiting", pool, Lazy, backlog.into());
+        lab.results.record(
+            "fallbacks because a checkpoint had begun",
+            pool,
+            Lazy,
+            db.stat("fallbacks_overdue") as f64,
+        );
+        lab.results.judge("fallbacks", db.stat("fallbacks") as f64, ..=0.0);
+        lab.results.judge(
+            "worker memory at the end / after a tenth",
+            memory[1] / memory[0],
+            ..=1.5,
+        );
+    }
+}
+
+pub fn full_graveyard(lab: &mut Lab) {
+    let [commit, checkpoint] = ["the COMMIT that drops it all (ms)", "CHECKPOINT after it (ms)"];
+    let [stop, start] = ["fast shutdown after it (ms)", "start-up after that (ms)"];
+    let graves = lab.scale(65536, 200);
+    for pool in lab.sizes(&[8 * GB]) {
+        let mut pair = lab.pair(pool, Place::Memory, |server| {
+            server.set("max_locks_per_transaction", 2048).set("max_wal_size", "4GB")
+        });
+        pair.run(&for_each(graves, "CREATE SEQUENCE s#"));
+        for side in lab.few_turns() {
+            let db = &mut pair.0[usize::from(side == Lazy)];
+            let drop_all = |lab: &mut Lab, db: &Cluster| {
+                let mut session = db.connect();
+                // Each sequence gets new storage of one block, and its old becomes a grave.
+                session.run(&format!("BEGIN; {}", for_each(graves, "ALTER SEQUENCE s# RESTART")));
+                db.run(if db.lazy { "CHECKPOINT; SELECT lazy_drop.pause()" } else { "CHECKPOINT" });
+                lab.results.record(commit, pool, side, load::time(&mut session, "COMMIT"));
+                assert!(!db.lazy || db.stat("graves_waiting") as u64 == graves);
+            };
+            drop_all(lab, db);
+            lab.results.record(checkpoint, pool, side, load::time(&mut db.connect(), "CHECKPOINT"));
+            load::tidy(db);
+            drop_all(lab, db);
+            lab.results.record(stop, pool, side, load::milliseconds(|| db.stop(Shutdown::Fast)));
+            lab.results.record(start, pool, side, load::milliseconds(|| db.start()));
+        }
+        for case in [checkpoint, stop, start] {
+            let added =
+                lab.results.median(case, pool, Lazy) - lab.results.median(case, pool, Stock);
+            let what = format!("{case}: time added / stock's COMMIT");
+            lab.results.judge(what, added / lab.results.median(commit, pool, Stock), ..=1.0);
+        }
+    }
+}
