@@ -1,0 +1,22 @@
+name: CI
+
+on: [push, pull_request]
+
+jobs:
+  ci:
+    runs-on: ubuntu-latest
+    container:
+      image: rust:1.95-bookworm
+      # The full-disk tests mount a tmpfs, and the benchmarks keep data in /dev/shm.
+      options: --privileged --shm-size=4g
+    strategy:
+      fail-fast: false
+      matrix:
+        steps: [15, 18, 17 16, lint bench packages]
+    steps:
+      - uses: actions/checkout@v4
+      - uses: mamba-org/setup-micromamba@v2
+        with:
+          init-shell: none
+      - run: git config --global --add safe.directory '*'
+      - run: .ci/run ${{ matrix.steps }}
