@@ -137,10 +137,13 @@ use_postgres() {
 }
 
 # The tests spend much of their time waiting, so more run at once than there are cores.
-cluster_tests() {
-    RUST_TEST_THREADS=${RUST_TEST_THREADS:-4} \
+cluster_tests() (
+    templates=$(mktemp -d)
+    trap 'rm -rf "$templates"' EXIT
+    chmod 755 "$templates"
+    LAZY_DROP_TEMPLATES=$templates RUST_TEST_THREADS=${RUST_TEST_THREADS:-4} \
         cargo test --release --locked -p harness --test cluster -- "$@"
-}
+)
 
 # Runs the cluster tests that the staged installation can run, after fetching what they need.
 all_cluster_tests() {

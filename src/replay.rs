@@ -84,7 +84,7 @@ fn leave_big_files_to_worker(deletes: &[Locator], record_end: Lsn) -> Result<(),
     else {
         return Ok(());
     };
-    let big = || offer.graves.iter().filter(|grave| grave.bytes >= files::SMALL);
+    let big = || offer.graves.iter().filter(|grave| grave.worth_renaming);
     if big().next().is_none() {
         return Ok(());
     }

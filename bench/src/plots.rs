@@ -55,7 +55,7 @@ fn against_pool_size(section: &Section, case: &str, path: &Path) -> Outcome {
         }
         _ => String::new(),
     };
-    (chart.configure_mesh().disable_x_mesh().max_light_lines(0).label_style(FONT))
+    (chart.configure_mesh().disable_x_mesh().light_line_style(TRANSPARENT).label_style(FONT))
         .x_desc("buffer pool")
         .x_label_formatter(&pool_label)
         .y_labels(6)
@@ -109,7 +109,7 @@ fn over_time(section: &Section, path: &Path) -> Outcome {
             (ChartBuilder::on(panel).margin(10).x_label_area_size(40).y_label_area_size(64))
                 .caption(format!("{name}: worst latency in each 50 ms"), FONT)
                 .build_cartesian_2d(0.0..end, (0.1..top * 1.5).log_scale())?;
-        (chart.configure_mesh().disable_x_mesh().max_light_lines(0).label_style(FONT))
+        (chart.configure_mesh().disable_x_mesh().light_line_style(TRANSPARENT).label_style(FONT))
             .x_desc("seconds; a black line marks a drop")
             .y_desc("ms")
             .draw()?;

@@ -9,9 +9,9 @@ use super::counters::warn_of_error;
 use super::grave::Grave;
 use super::remains;
 use crate::fault;
+use crate::pg::MB;
 use crate::pg::report::Report;
 use crate::pg::storage::{self, FORK_SUFFIXES, SEGMENT_BYTES};
-use crate::pg::{Locator, MB};
 
 /// Below this size, freeing a file at once costs less than renaming it.
 pub const SMALL: u64 = MB;
@@ -25,19 +25,27 @@ fn segment_path(main: &Path, fork_suffix: &str, segment: u64) -> PathBuf {
     path.into()
 }
 
-/// The size of all forks, and the file system that holds them.
-pub fn measure(locator: Locator) -> io::Result<(u64, u64)> {
-    let main = storage::path(locator);
+/// Fills in a new grave's size and file system.
+///
+/// Looking for forks that are not there would cost a stream of small drops a twentieth of its speed.
+/// So the maps of a small relation, which are a few blocks at most, are left out.
+pub fn measure(grave: &mut Grave) -> io::Result<()> {
+    let main = storage::path(grave.locator);
     let first = fs::metadata(&main)?;
-    // Beside an empty main fork the others have a few blocks at most.
-    let forks = if first.len() == 0 { &[] } else { &FORK_SUFFIXES[..] };
     let fork_bytes = |&suffix: &&str| {
-        fork_size(|segment| match (suffix, segment) {
-            ("", 0) => first.len(),
-            _ => fs::metadata(segment_path(&main, suffix, segment)).map_or(0, |file| file.len()),
+        fork_size(|segment| {
+            fs::metadata(segment_path(&main, suffix, segment)).map_or(0, |file| file.len())
         })
     };
-    Ok((forks.iter().map(fork_bytes).sum(), first.dev()))
+    (grave.device, grave.worth_renaming) = (first.dev(), is_worth_renaming(&first));
+    grave.bytes =
+        if grave.worth_renaming { FORK_SUFFIXES.iter().map(fork_bytes).sum() } else { first.len() };
+    Ok(())
+}
+
+/// Core would truncate the file, and with it what another link to it holds.
+fn is_worth_renaming(file: &Metadata) -> bool {
+    file.len() >= SMALL || file.nlink() > 1 && file.len() > 0
 }
 
 /// Finds the first segment that is not full by doubling and then halving, so that a terabyte costs
@@ -79,12 +87,13 @@ pub struct Renamed {
 /// Moves a grave's big segments into the graveyard, and leaves an empty file for each. The grave
 /// must have no buffers (invariant 1), and its record must be flushed (invariant 3).
 pub fn rename(grave: &Grave) -> Renamed {
-    let main = storage::path(grave.locator);
     let mut renamed = Renamed::default();
+    if !grave.worth_renaming {
+        return Renamed { left: grave.bytes, ..renamed };
+    }
+    let main = storage::path(grave.locator);
     for (path, file) in FORK_SUFFIXES.iter().flat_map(|suffix| segments(&main, suffix)) {
-        // Core would truncate the file, and with it what another link to it holds.
-        let worth_it = file.len() >= SMALL || file.nlink() > 1 && file.len() > 0;
-        match worth_it.then(|| rename_segment(grave, &path, &mut renamed.files)) {
+        match is_worth_renaming(&file).then(|| rename_segment(grave, &path, &mut renamed.files)) {
             Some(Ok(())) => renamed.bytes += file.len(),
             None => renamed.left += file.len(),
             Some(Err(error)) => {

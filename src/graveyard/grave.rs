@@ -54,6 +54,8 @@ pub struct Grave {
     pub bytes: u64,
     /// The file system that holds them.
     pub device: u64,
+    /// Its first segment is big, or has another link.
+    pub worth_renaming: bool,
     /// How many of its segments were renamed into the graveyard.
     pub renamed: u32,
     /// On the wall clock. It also tells apart the files of graves with the same locator.
@@ -72,6 +74,7 @@ impl Grave {
             phase: Phase::Waiting,
             bytes: 0,
             device: 0,
+            worth_renaming: false,
             renamed: 0,
             dropped_at,
             born,
@@ -90,6 +93,7 @@ impl Grave {
             phase: Phase::Waiting,
             bytes,
             device: u64::from(tablespace / 10),
+            worth_renaming: false,
             renamed: 0,
             dropped_at: 0,
             born: Duration::from_secs(number.into()),

@@ -54,9 +54,7 @@ pub struct Offer {
 impl Offer {
     /// Measures the graves and their file systems. It does I/O, and so comes before the lock.
     pub fn measure(mut graves: Vec<Grave>) -> std::io::Result<Self> {
-        for grave in &mut graves {
-            (grave.bytes, grave.device) = files::measure(grave.locator)?;
-        }
+        graves.iter_mut().try_for_each(files::measure)?;
         let debts = debts::of(&graves);
         let free = debts
             .iter()

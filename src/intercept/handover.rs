@@ -6,7 +6,7 @@
 use super::{labels, readers};
 use crate::graveyard::counters::warn_of_error;
 use crate::graveyard::fallback::Fallback;
-use crate::graveyard::grave::{Grave, Record};
+use crate::graveyard::grave::{Grave, Label, Record};
 use crate::graveyard::state::Offer;
 use crate::graveyard::{self, files};
 use crate::pg::report::{Report, contain};
@@ -129,8 +129,11 @@ fn forget(deletes: &[Locator], ending: Ending) {
 /// The size of a drop and the names in it, for `log_drops`.
 fn describe(deletes: &[Locator], ending: Ending) -> (String, Vec<u8>) {
     const MOST_NAMES: usize = 20;
-    let bytes: u64 =
-        deletes.iter().map(|&locator| files::measure(locator).map_or(0, |(bytes, _)| bytes)).sum();
+    let size = |&locator| {
+        let mut grave = Grave::new(locator, Label::NONE);
+        files::measure(&mut grave).map_or(0, |()| grave.bytes)
+    };
+    let bytes: u64 = deletes.iter().map(size).sum();
     let mut lines = Vec::new();
     for &locator in deletes.iter().rev().take(MOST_NAMES) {
         let label = labels::find(locator, ending.is_commit());

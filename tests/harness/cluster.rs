@@ -8,7 +8,7 @@ use std::process::{Child, Command, Stdio};
 use tempfile::TempDir;
 
 use crate::installation::{give_to_server_user, isolate};
-use crate::{Installation, Session, Signal, run, server_dir, signal, wait_until};
+use crate::{Installation, Session, Signal, server_dir, signal, wait_until};
 
 /// Quiet and quick. Benchmarks set what they need on top.
 const BASE_SETTINGS: &[(&str, &str)] = &[
@@ -55,12 +55,7 @@ impl Builder {
     /// Runs initdb, and leaves the cluster stopped.
     pub fn create(self) -> Cluster {
         let cluster = self.empty();
-        run(cluster
-            .installation
-            .server_command("initdb")
-            .args(["--no-sync", "--auth=trust", "--username=postgres", "--encoding=UTF8"])
-            .args(&self.initdb_args)
-            .arg(cluster.data_dir()));
+        self.installation.initdb(&self.initdb_args, &cluster.data_dir());
         self.configure(&cluster);
         cluster
     }

@@ -1,8 +1,11 @@
 //! A private PostgreSQL installation, and the user who runs its servers.
 
+use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::Mutex;
 
 use nix::unistd::{Uid, User};
 use tempfile::TempDir;
@@ -36,6 +39,25 @@ impl Installation {
         let mut command = Command::new(self.bindir.join(program));
         isolate(&mut command);
         command
+    }
+
+    /// Makes a data directory. If the calling script has named a folder for them, initdb runs once
+    /// for each set of arguments, and its result is copied.
+    pub(crate) fn initdb(&self, args: &[String], data_dir: &Path) {
+        static TEMPLATES: Mutex<BTreeMap<Vec<OsString>, PathBuf>> = Mutex::new(BTreeMap::new());
+        let initdb = |dir: &Path| {
+            let common = ["--no-sync", "--auth=trust", "--username=postgres", "--encoding=UTF8"];
+            run(self.server_command("initdb").args(common).args(args).arg(dir));
+        };
+        let Some(folder) = std::env::var_os("LAZY_DROP_TEMPLATES") else { return initdb(data_dir) };
+        let key = args.iter().map(OsString::from).chain([self.bindir.clone().into()]).collect();
+        let make = || {
+            let template = server_dir(&folder).keep();
+            initdb(&template);
+            template
+        };
+        let template = TEMPLATES.lock().unwrap().entry(key).or_insert_with(make).clone();
+        run(Command::new("cp").arg("-a").arg(template).arg(data_dir));
     }
 
     pub fn pg_config(&self, option: &str) -> String {

@@ -2,15 +2,18 @@
 
 use harness::Session;
 
-use crate::lab::{GB, Lab, Place};
+use crate::lab::{GB, Lab, Pair, Place};
 use crate::load::{self, for_each};
 use crate::results::{Side, percentile, pool_name};
 
 pub fn repeated_truncate(lab: &mut Lab) {
-    let case = "200 TRUNCATEs in one transaction (ms)";
-    let sizes = lab.sizes(&[128, 512, GB, 8 * GB]);
-    let pairs: Vec<_> =
-        sizes.iter().map(|&pool| lab.pair(pool, Place::Disk, |server| server)).collect();
+    let sizes = lab.sizes(&[128, GB, 8 * GB]);
+    truncate_repeatedly(lab, "200 TRUNCATEs in one transaction, tmpfs (ms)", &sizes, Place::Memory);
+    truncate_repeatedly(lab, "the same on disk, with fsync (ms)", &sizes, Place::Disk);
+}
+
+fn truncate_repeatedly(lab: &mut Lab, case: &str, sizes: &[u64], place: Place) {
+    let pairs: Vec<_> = sizes.iter().map(|&pool| lab.pair(pool, place, |server| server)).collect();
     let work = for_each(lab.scale(200, 10), "INSERT INTO t VALUES (#, 'x'); TRUNCATE t");
     for side in lab.turns() {
         for (&pool, pair) in sizes.iter().zip(&pairs) {
@@ -26,18 +29,18 @@ pub fn repeated_truncate(lab: &mut Lab) {
     }
     if let [least, .., most] = sizes[..] {
         lab.results.judge(
-            format!("stock / lazy_drop at {}", pool_name(most)),
+            format!("{case}: stock / lazy_drop at {}", pool_name(most)),
             1.0 / lab.results.ratio(case, most),
             10.0..,
         );
         let [small, large] = [least, most].map(|pool| lab.results.median(case, pool, Side::Lazy));
         lab.results.judge(
-            format!("lazy_drop at {} / at {}", pool_name(most), pool_name(least)),
+            format!("{case}: lazy_drop at {} / at {}", pool_name(most), pool_name(least)),
             large / small,
             ..=1.5,
         );
         lab.results.judge(
-            format!("lazy_drop / stock at {}", pool_name(least)),
+            format!("{case}: lazy_drop / stock at {}", pool_name(least)),
             lab.results.ratio(case, least),
             ..=1.0,
         );
@@ -75,69 +78,83 @@ pub fn trim(lab: &mut Lab) {
 }
 
 pub fn on_commit(lab: &mut Lab) {
-    let (insert, read) = ("INSERT INTO t0 VALUES (1)", "SELECT FROM t0");
+    let statements = [("INSERT", "INSERT INTO t0 VALUES (1)"), ("SELECT", "SELECT FROM t0")];
     let many = lab.scale(10_000, 20);
     for pool in lab.sizes(&[128]) {
         let pair =
             lab.pair(pool, Place::Memory, |server| server.set("max_locks_per_transaction", 2048));
-        let connect = |count, table: &str| {
-            pair.0.each_ref().map(|db| {
-                let mut session = db.connect();
-                session.run(&for_each(count, &format!("CREATE TEMP TABLE t# {table}")));
-                session
-            })
-        };
-        let measure = |lab: &mut Lab, cases: &mut [(String, &mut [Session; 2])], sql| {
-            for side in lab.turns() {
-                for (case, sessions) in &mut *cases {
-                    let time = typical_time(
-                        &mut sessions[usize::from(side == Side::Lazy)],
-                        sql,
-                        lab.scale(200.0, 5.0),
-                    );
-                    lab.results.record(case, pool, side, time);
-                }
-            }
-        };
         for (kind, columns) in
-            [("plain", "(id int)"), ("with index and TOAST", "(id int PRIMARY KEY, pad text)")]
+            [("plain", "(id int)"), ("indexed, with TOAST", "(id int PRIMARY KEY, pad text)")]
         {
-            let [mut one, mut all] =
-                [1, many].map(|count| connect(count, &format!("{columns} ON COMMIT DELETE ROWS")));
-            for (verb, sql) in [("INSERT", insert), ("SELECT", read)] {
-                let [few, lots] = ["1 table", "10,000 tables"]
-                    .map(|count| format!("{verb}, {count}, {kind} (ms)"));
-                measure(lab, &mut [(few.clone(), &mut one), (lots.clone(), &mut all)], sql);
-                let [small, large] =
-                    [&few, &lots].map(|case| lab.results.median(case, pool, Side::Lazy));
+            let table = format!("{columns} ON COMMIT DELETE ROWS");
+            let mut connections = [
+                ("1 table", with_temp_tables(&pair, 1, &table, false)),
+                ("10,000 tables", with_temp_tables(&pair, many, &table, false)),
+                ("10,000 made in one transaction", with_temp_tables(&pair, many, &table, true)),
+            ];
+            for (verb, sql) in statements {
+                let cases = connections
+                    .each_ref()
+                    .map(|(count, _)| format!("{verb}, {kind}, {count} (ms)"));
+                for side in lab.few_turns() {
+                    // Stock's 10,000 are made in one transaction anyway.
+                    let measured = if side == Side::Lazy { 3 } else { 2 };
+                    for (case, (_, sessions)) in cases.iter().zip(&mut connections).take(measured) {
+                        record_typical_time(lab, (case, pool, side), sessions, sql);
+                    }
+                }
+                let [one, all] =
+                    [0, 1].map(|case| lab.results.median(&cases[case], pool, Side::Lazy));
+                let gain = 1.0 / lab.results.ratio(&cases[1], pool);
                 lab.results.judge(
-                    format!("{lots}: lazy_drop / itself with 1"),
-                    large / small,
+                    format!("{}: lazy_drop / itself with 1", cases[1]),
+                    all / one,
                     ..=1.2,
                 );
-                lab.results.judge(
-                    format!("{lots}: stock / lazy_drop"),
-                    1.0 / lab.results.ratio(&lots, pool),
-                    100.0..,
-                );
+                lab.results.judge(format!("{}: stock / lazy_drop", cases[1]), gain, 100.0..);
             }
             // Now, so that dropping them does not run beside the next measurement.
-            all.iter_mut().for_each(|session| drop(session.run("DISCARD TEMP")));
+            for session in connections.iter_mut().flat_map(|(_, sessions)| sessions) {
+                session.run("DISCARD TEMP");
+            }
         }
-        measure(
-            lab,
-            &mut [("INSERT, a table that keeps its rows (ms)".into(), &mut connect(1, "(id int)"))],
-            insert,
-        );
+        let mut sessions = with_temp_tables(&pair, 1, "(id int)", true);
+        for side in lab.turns() {
+            let case = "INSERT into a table that keeps its rows (ms)";
+            record_typical_time(lab, (case, pool, side), &mut sessions, statements[0].1);
+        }
     }
 }
 
-/// The median time of a statement that is repeated for about `milliseconds`.
-fn typical_time(session: &mut Session, sql: &str, milliseconds: f64) -> f64 {
+/// A connection to each side. Making the tables `at_once` leaves the backend's table of locks large,
+/// and PostgreSQL scans that at every commit. Stock makes them so in any case, since one by one
+/// it would take hours; for `at_once` it is not measured again, and makes only one.
+fn with_temp_tables(pair: &Pair, count: u64, definition: &str, at_once: bool) -> [Session; 2] {
+    let create = format!("CREATE TEMP TABLE t# {definition}");
+    pair.0.each_ref().map(|db| {
+        let mut session = db.connect();
+        match (db.lazy, at_once) {
+            (true, false) => {
+                (0..count).for_each(|n| drop(session.run(&create.replace('#', &n.to_string()))))
+            }
+            (false, true) => drop(session.run(&for_each(1, &create))),
+            _ => drop(session.run(&for_each(count, &create))),
+        }
+        session
+    })
+}
+
+/// Records the median time of a statement that is repeated for a while.
+fn record_typical_time(
+    lab: &mut Lab,
+    (case, pool, side): (&str, u64, Side),
+    sessions: &mut [Session; 2],
+    sql: &str,
+) {
     let (mut times, mut spent) = (Vec::new(), 0.0);
-    while spent < milliseconds {
-        times.push(load::time(session, sql));
+    while spent < lab.scale(400.0, 5.0) {
+        times.push(load::time(&mut sessions[usize::from(side == Side::Lazy)], sql));
         spent += times[times.len() - 1];
     }
-    percentile(&times, 50.0)
+    lab.results.record(case, pool, side, percentile(&times, 50.0));
 }

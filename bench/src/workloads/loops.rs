@@ -43,6 +43,11 @@ pub fn rollbacks(lab: &mut Lab) {
 fn measure(lab: &mut Lab, cases: &[Case], sizes: &[u64], place: Place) {
     let pairs: Vec<_> = sizes.iter().map(|&pool| lab.pair(pool, place, |server| server)).collect();
     pairs.iter().for_each(|pair| pair.run(&load::for_each(8, "CREATE TABLE t# (id int)")));
+    // The first touch of each page of shared memory is slow.
+    for db in pairs.iter().flat_map(|pair| &pair.0).filter(|_| !lab.options.quick) {
+        load::rate(&mut load::pgbench(db, Some(cases[0].1), 8), 1);
+        load::tidy(db);
+    }
     for &(case, script, clients) in cases {
         for round in lab.turns().chunks(2) {
             for (&pool, pair) in sizes.iter().zip(&pairs) {
