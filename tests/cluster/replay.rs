@@ -62,13 +62,14 @@ fn unlogged_relations_and_their_init_forks() {
     let mut db = builder().start();
     let standby = builder().standby_of(&db);
     pause(&db);
+    // No unlogged sequence: stock 15.18 too cannot read one after a promotion.
     db.connect().run_each(&[
-        "CREATE UNLOGGED TABLE kept (id serial PRIMARY KEY); CREATE UNLOGGED TABLE old (LIKE kept INCLUDING INDEXES)",
+        "CREATE UNLOGGED TABLE kept (id int DEFAULT 1 PRIMARY KEY); CREATE UNLOGGED TABLE old (LIKE kept INCLUDING INDEXES)",
         "INSERT INTO kept DEFAULT VALUES; INSERT INTO old VALUES (1)",
         "CHECKPOINT",
         "BEGIN; CREATE UNLOGGED TABLE undone (id int PRIMARY KEY); INSERT INTO undone VALUES (1); ROLLBACK",
         "DROP TABLE old",
-        "TRUNCATE kept RESTART IDENTITY",
+        "TRUNCATE kept",
     ]);
     standby.catch_up(&db);
     standby.promote();

@@ -11,10 +11,14 @@ use crate::support::repository;
 fn make(db: &Cluster, directory: &Path, args: &[&str]) {
     let output = db.home().join("results");
     std::fs::create_dir_all(&output).unwrap();
-    let result = (db.point(&mut Command::new("make")).current_dir(directory).args(args))
-        .arg(format!("EXTRA_REGRESS_OPTS=--outputdir={}", output.display()))
-        .output()
-        .unwrap();
+    // The server, which may be another user, has to write files that psql has made.
+    let result =
+        (db.point(&mut Command::new("sh")).args(["-c", r#"umask 0 && exec make "$@""#, "sh"]))
+            .current_dir(directory)
+            .args(args)
+            .arg(format!("EXTRA_REGRESS_OPTS=--outputdir={}", output.display()))
+            .output()
+            .unwrap();
     let differences = std::fs::read_to_string(output.join("regression.diffs")).unwrap_or_default();
     let [stdout, stderr] =
         [&result.stdout, &result.stderr].map(|bytes| String::from_utf8_lossy(bytes));
