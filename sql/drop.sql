@@ -26,6 +26,7 @@ INSERT INTO doomed.parted SELECT generate_series(1, 40000);
 CREATE UNLOGGED TABLE doomed.unlogged AS SELECT 1 AS id;
 CREATE MATERIALIZED VIEW doomed.summary AS SELECT count(*) FROM doomed.parted;
 CREATE SEQUENCE doomed.counter;
+CALL start_paused();
 SELECT storage_of('doomed.low', 'doomed.high', 'doomed.unlogged', 'doomed.summary', 'doomed.counter')
     AS old \gset
 SET client_min_messages = warning;

@@ -56,7 +56,6 @@ pub fn install() {
     }
 }
 
-#[expect(clippy::too_many_arguments, reason = "core's signature")]
 unsafe extern "C-unwind" fn on_utility(
     plan: *mut pg_sys::PlannedStmt,
     query: *const c_char,

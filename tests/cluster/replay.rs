@@ -18,6 +18,7 @@ fn every_kind_of_record_is_replayed_without_a_scan() {
     );
     session.run(&format!("{}; {}", create_sql("old", 20), create_sql("old_too", 20)));
     session.run_each(&[
+        "SELECT lazy_drop.drain()",
         "CHECKPOINT",
         "TRUNCATE empty",
         "REFRESH MATERIALIZED VIEW nothing",

@@ -175,7 +175,7 @@ impl Pair {
 
     /// Returns the answer that both gave.
     #[track_caller]
-    pub fn send(&mut self, sql: &str) -> Result<harness::Rows, harness::SqlError> {
+    pub fn send(&mut self, sql: &str) -> harness::Answer {
         let expected = self.stock.try_run(sql);
         assert_eq!(
             self.lazy.try_run(sql),

@@ -18,7 +18,7 @@ pub use disk::SmallDisk;
 pub use fault::Fault;
 pub use installation::{Installation, run, server_dir};
 pub use nix::sys::signal::Signal;
-pub use session::{Background, Rows, Session, SqlError};
+pub use session::{Answer, Background, Rows, Session, SqlError};
 pub use wait::wait_until;
 
 /// Sends a signal to one process of a cluster.

@@ -1,6 +1,5 @@
 //! One connection, speaking the simple query protocol as psql does.
 
-use std::io::Write;
 use std::path::Path;
 use std::str::FromStr;
 use std::thread::JoinHandle;
@@ -12,6 +11,8 @@ use crate::wait_until;
 
 /// Rows as `psql -At` prints them: columns joined by `|`, and NULL as nothing.
 pub type Rows = Vec<String>;
+
+pub type Answer = Result<Rows, Box<SqlError>>;
 
 /// All that a client learns of an error. A lost connection has an empty `code`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -54,8 +55,8 @@ impl Session {
     }
 
     /// Sends one query string, and returns the rows of all its statements.
-    pub fn try_run(&mut self, sql: &str) -> Result<Rows, SqlError> {
-        let messages = self.0.simple_query(sql)?;
+    pub fn try_run(&mut self, sql: &str) -> Answer {
+        let messages = self.0.simple_query(sql).map_err(SqlError::from)?;
         let rows = messages.iter().filter_map(|message| match message {
             SimpleQueryMessage::Row(row) => {
                 let columns: Vec<_> = (0..row.len()).map(|i| row.get(i).unwrap_or("")).collect();
@@ -86,7 +87,7 @@ impl Session {
     /// The error of a query string that must fail.
     #[track_caller]
     pub fn error(&mut self, sql: &str) -> SqlError {
-        self.try_run(sql).expect_err(sql)
+        *self.try_run(sql).expect_err(sql)
     }
 
     /// The only row of a query, parsed.
@@ -110,13 +111,6 @@ impl Session {
         wait_until(sql, || self.holds(sql));
     }
 
-    /// Runs `COPY ... FROM STDIN` with the given input.
-    pub fn copy_in(&mut self, sql: &str, input: &str) -> Result<u64, SqlError> {
-        let mut writer = self.0.copy_in(sql)?;
-        writer.write_all(input.as_bytes()).unwrap();
-        Ok(writer.finish()?)
-    }
-
     pub fn pid(&mut self) -> i32 {
         self.value("SELECT pg_backend_pid()")
     }
@@ -131,7 +125,7 @@ impl Session {
 /// A query that runs while the caller goes on.
 pub struct Background {
     pub pid: i32,
-    thread: JoinHandle<(Result<Rows, SqlError>, Session)>,
+    thread: JoinHandle<(Answer, Session)>,
 }
 
 impl Background {
@@ -140,12 +134,12 @@ impl Background {
     }
 
     #[track_caller]
-    pub fn finish(self) -> Result<Rows, SqlError> {
+    pub fn finish(self) -> Answer {
         self.finish_with_session().0
     }
 
     #[track_caller]
-    pub fn finish_with_session(self) -> (Result<Rows, SqlError>, Session) {
+    pub fn finish_with_session(self) -> (Answer, Session) {
         wait_until("the background query has ended", || self.is_finished());
         self.thread.join().unwrap()
     }
