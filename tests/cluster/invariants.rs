@@ -1,9 +1,25 @@
 //! A test for each invariant of `docs/design.md`. `make test-guards` takes out the code that each
 //! depends on, and sees it fail. Invariant 6 has `faults::error`, and 7 has the tests in `disk`.
 
-use harness::{Cluster, Shutdown, Tolerate, run};
+use harness::{Background, Cluster, Shutdown, Tolerate, run, wait_until};
 
 use crate::support::*;
+
+/// A delayed checkpoint shows no wait event in every version, but it sleeps between its polls.
+#[track_caller]
+fn assert_checkpoint_is_held(db: &Cluster, statement: &Background) {
+    let status = format!("/proc/{}/status", db.pid_of("checkpointer"));
+    let sleeps = || {
+        let status = std::fs::read_to_string(&status).unwrap();
+        let count = status.lines().find_map(|line| line.strip_prefix("voluntary_ctxt_switches:"));
+        count.unwrap().trim().parse::<u64>().unwrap()
+    };
+    let before = sleeps();
+    wait_until("the checkpoint polls or ends", || {
+        sleeps() > before + 100 || statement.is_finished()
+    });
+    assert!(!statement.is_finished(), "the checkpoint has completed");
+}
 
 #[test]
 fn no_buffer_outlives_its_file() {
@@ -31,7 +47,12 @@ fn no_buffer_outlives_its_file() {
 fn no_checkpoint_completes_past_an_unreaped_grave() {
     let mut db = with_graves(Cluster::lazy());
     pause(&db);
-    db.run("CHECKPOINT");
+    let swept = db.stop_at("swept");
+    let checkpoint = begin_checkpoint(&db);
+    swept.reached();
+    assert_checkpoint_is_held(&db, &checkpoint);
+    swept.release();
+    checkpoint.finish().unwrap();
     db.restart(Shutdown::Immediate);
     assert_survivor(&mut db.connect());
     db.check_with(Tolerate::CRASH);
@@ -69,19 +90,9 @@ fn without_full_page_writes_a_checkpoint_ends_after_the_round() {
         "full_page_writes"
     );
 
-    // This hurries the first checkpoint to its end, where it polls the worker with no wait event.
+    // This hurries the first checkpoint to its end.
     let hurry = db.connect().spawn("CHECKPOINT");
-    let checkpointer = db.pid_of("checkpointer");
-    let sleeps = || {
-        let status = std::fs::read_to_string(format!("/proc/{checkpointer}/status")).unwrap();
-        let line = status.lines().find(|line| line.starts_with("voluntary_ctxt_switches")).unwrap();
-        line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap()
-    };
-    let before = sleeps();
-    harness::wait_until("the checkpoint polls or ends", || {
-        sleeps() > before + 100 || backup.is_finished()
-    });
-    assert!(!backup.is_finished(), "the checkpoint completed over discarded buffers");
+    assert_checkpoint_is_held(&db, &backup);
     assert!(db.bytes_of(&path) > 0);
 
     swept.release();
