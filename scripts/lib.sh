@@ -136,6 +136,13 @@ use_postgres() {
     export LAZY_DROP_PG_CONFIG LAZY_DROP_BINDIR
 }
 
+# Lets copies of the tree use the dependencies that this one has compiled. A change of either path
+# would compile them again.
+share_build() {
+    export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$PWD/target}
+    export C_INCLUDE_PATH=${C_INCLUDE_PATH:-$PWD/scripts/include}
+}
+
 # The tests spend much of their time waiting, so more run at once than there are cores.
 cluster_tests() (
     templates=$(mktemp -d)
