@@ -1,4 +1,5 @@
-//! Invariant 5: when lazy_drop cannot take a drop, core does it on the spot, and the reason is counted.
+//! Invariant 5: when lazy_drop cannot take a drop, core does it on the spot, and the reason is
+//! counted.
 
 use harness::{Cluster, Session, Shutdown, Tolerate, wait_until};
 

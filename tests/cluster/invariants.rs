@@ -149,7 +149,8 @@ fn a_file_number_is_not_reused_while_its_grave_lives() {
     session.run("DROP TABLE a");
     wait_for_grave(&db, "a", "shrinking");
     pause(&db);
-    session.run("DROP TABLE b");
+    // Dead rows of pg_class would keep the OIDs taken.
+    session.run_each(&["DROP TABLE b", "VACUUM pg_class"]);
     for n in 0..20 {
         session.run(&format!("CREATE SEQUENCE s{n} START {}; SELECT nextval('s{n}')", n + 1));
         assert!(!paths.contains(&path_of(&mut session, &format!("s{n}"))));

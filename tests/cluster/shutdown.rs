@@ -4,7 +4,8 @@ use harness::{Cluster, Shutdown, Signal, Tolerate, signal, wait_until};
 
 use crate::support::*;
 
-/// Under these tests' settings a paced round takes hours, so a shutdown that ends has not kept them.
+/// Under these tests' settings a paced round takes hours, so a shutdown that ends has not kept
+/// them.
 fn survives(mode: Shutdown) -> Cluster {
     let mut db = with_graves(Cluster::lazy().set("fsync", "on").initdb_arg("--data-checksums"));
     pause(&db);

@@ -157,10 +157,14 @@ fn a_crash_at_each_step_of_a_replayed_drop() {
         standby.catch_up(&primary);
         standby.run("CHECKPOINT");
         let fault = standby.stop_at(point);
-        primary.connect().run_each(&["UPDATE t SET id = -id", "DROP TABLE t"]);
+        let before_commit: String = primary
+            .value("UPDATE t SET id = -id; DROP TABLE t; SELECT pg_current_wal_insert_lsn()");
         fault.reached();
+        // The standby must not open before the drop, whose files it is about to take apart.
+        let past_it =
+            format!("SELECT min_recovery_end_lsn > '{before_commit}' FROM pg_control_recovery()");
+        assert!(standby.connect().holds(&past_it), "{point}");
         standby.restart(Shutdown::Immediate);
-        // The standby must not open before the drop, whose files it has begun to take apart.
         assert!(standby.connect().holds("SELECT to_regclass('t') IS NULL"), "{point}");
     }
     assert_survivor(&mut standby.connect());

@@ -1,4 +1,5 @@
-//! ON COMMIT DELETE ROWS beside stock: a row never survives a commit, and no other table is truncated.
+//! ON COMMIT DELETE ROWS beside stock: a row never survives a commit, and no other table is
+//! truncated.
 
 use harness::Cluster;
 

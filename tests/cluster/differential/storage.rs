@@ -3,8 +3,11 @@
 //! Three teams work at once, each in its own schema. A team is two connections that take turns on
 //! the same tables, so that they conflict in the same way on both clusters.
 
+use std::sync::mpsc;
+use std::time::Duration;
+
 use fastrand::Rng;
-use harness::{Cluster, Shutdown, Tolerate};
+use harness::{Answer, Cluster, Session, Shutdown, Tolerate};
 
 use super::pick;
 use crate::support::Pair;
@@ -137,29 +140,50 @@ pub fn run(seed: u64) {
 fn work(team: usize, mut random: Rng, stock: &Cluster, lazy: &Cluster) -> [Pair; 2] {
     let mut connections = [(); 2].map(|()| Pair::connect(stock, lazy));
     for pair in &mut connections {
-        // The other connection is idle, so a wait for it would never end.
-        pair.run(&format!("SET search_path = team{team}; SET lock_timeout = '20ms'"));
+        pair.run(&format!("SET search_path = team{team}; SET application_name = team{team}"));
     }
+    let mut referees = Pair::connect(stock, lazy);
     let mut turn = 0;
     for _ in 0..STATEMENTS_PER_PHASE {
         turn ^= usize::from(random.u8(..8) == 0);
         let sql = pick(&mut random, STATEMENTS, &["t0", "t1", "t2", "t3"]);
         let pair = &mut connections[turn];
-        // Where a row lies depends on when the other teams let it be pruned, so contexts may differ.
-        let answers = [&mut pair.stock, &mut pair.lazy].map(|session| {
-            session
-                .try_run(&sql)
-                .map_err(|error| (error.code, error.message, error.hint, error.constraint))
-        });
-        assert_eq!(answers[1], answers[0], "lazy_drop (left) differs from stock on: {sql}");
-        if answers[0].is_err() && random.u8(..4) > 0 && pair.send("ROLLBACK TO s").is_err() {
+        let expected = send(&mut pair.stock, &sql, &mut referees.stock, team);
+        let answer = send(&mut pair.lazy, &sql, &mut referees.lazy, team);
+        assert_eq!(answer, expected, "lazy_drop (left) differs from stock on: {sql}");
+        if answer.is_err() && random.u8(..4) > 0 && pair.send("ROLLBACK TO s").is_err() {
             pair.run("ROLLBACK");
         }
     }
     connections
 }
 
-/// The storage of open transactions, which a crash leaves behind in stock too. Graves are not of it.
+/// Runs a statement, and cancels it if it waits for the team's other connection, which is idle.
+fn send(session: &mut Session, sql: &str, referee: &mut Session, team: usize) -> Answer {
+    let cancel_if_blocked = format!(
+        "SELECT pg_cancel_backend(a.pid) FROM pg_stat_activity a JOIN pg_stat_activity b USING (application_name)
+         WHERE application_name = 'team{team}' AND b.pid = ANY (pg_blocking_pids(a.pid))"
+    );
+    let mut answer = std::thread::scope(|scope| {
+        let (sender, receiver) = mpsc::channel();
+        scope.spawn(move || sender.send(session.try_run(sql)));
+        loop {
+            match receiver.recv_timeout(Duration::from_millis(10)) {
+                Ok(answer) => break answer,
+                Err(_) if referee.holds(&cancel_if_blocked) => break receiver.recv().unwrap(),
+                Err(_) => {}
+            }
+        }
+    });
+    // These name rows' places and OIDs, which depend on how the teams' work interleaves.
+    if let Err(error) = &mut answer {
+        (error.context, error.detail) = (None, None);
+    }
+    answer
+}
+
+/// The storage of open transactions, which a crash leaves behind in stock too. Graves are not of
+/// it.
 fn uncommitted_storage(db: &Cluster) -> Vec<String> {
     let graves = if db.lazy {
         db.connect().run("SELECT relfilenode FROM lazy_drop.graveyard")
