@@ -1,15 +1,16 @@
 //! Replay of drops, in crash recovery and on a standby.
 //!
-//! Core scans the pool for a replayed drop unless it has the size of every fork cached, so those are
-//! filled in first. Nothing is reaped late here, since no restartpoint would wait for it; only the
-//! freeing of big files is left to the worker.
+//! Core scans the pool for a replayed drop unless it has the size of every fork cached, so those
+//! are filled in first. Nothing is reaped late here, since no restartpoint would wait for it; only
+//! the freeing of big files is left to the worker.
 
-use pgrx::pg_sys::{self, XLogReaderState};
+use pgrx::pg_sys::XLogReaderState;
 
 use crate::graveyard::counters::Counter;
+use crate::graveyard::fallback::Fallback;
 use crate::graveyard::grave::{Cause, Grave, Label};
 use crate::graveyard::state::Offer;
-use crate::graveyard::{self, fallback::Fallback, files, remains};
+use crate::graveyard::{self, files, remains};
 use crate::pg::local::Local;
 use crate::pg::redo::{self, Manager, Redo};
 use crate::pg::report::guarded;
@@ -40,7 +41,7 @@ unsafe extern "C-unwind" fn redo_transaction(record: *mut XLogReaderState) {
 
 /// If core found renamed files in a dropped tablespace, it would cancel every query on the standby
 /// and still leave the directory behind.
-unsafe extern "C-unwind" fn redo_tablespace(record: *mut pg_sys::XLogReaderState) {
+unsafe extern "C-unwind" fn redo_tablespace(record: *mut XLogReaderState) {
     // SAFETY: core passes a tablespace record, and this frame holds nothing that needs dropping.
     unsafe {
         guarded(|| {

@@ -106,7 +106,7 @@ fn over_time(section: &Section, path: &Path) -> Outcome {
     for (panel, timeline) in canvas.split_evenly((timelines.len(), 1)).iter().zip(timelines) {
         let name = if timeline.side == Side::Other { "no drops" } else { timeline.side.name() };
         let mut chart =
-            (ChartBuilder::on(panel).margin(10).x_label_area_size(40).y_label_area_size(64))
+            (ChartBuilder::on(panel).margin(16).x_label_area_size(40).y_label_area_size(64))
                 .caption(format!("{name}: worst latency in each 50 ms"), FONT)
                 .build_cartesian_2d(0.0..end, (0.1..top * 1.5).log_scale())?;
         (chart.configure_mesh().disable_x_mesh().light_line_style(TRANSPARENT).label_style(FONT))

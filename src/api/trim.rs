@@ -96,7 +96,8 @@ fn trim(relation: &Relation, heap: &Heap, deadline: Duration) -> (BlockNumber, b
         return (0, true);
     }
     let blocks_others = || relation.has_waiters(Lock::ShareUpdateExclusive);
-    // A first look without the exclusive lock finds out whether it is needed, and reads the tail in.
+    // A first look without the exclusive lock finds out whether it is needed, and reads the tail
+    // in.
     let size = relation.blocks();
     let (target, mut finished) = empty_tail(heap, size, 0, blocks_others);
     let mut freed = 0;

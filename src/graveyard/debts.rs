@@ -1,4 +1,5 @@
-//! Disk space that was dropped and is not yet freed, and the reserve that it calls for (invariant 7).
+//! Disk space that was dropped and is not yet freed, and the reserve that it calls for (invariant
+//! 7).
 
 use super::grave::Grave;
 use crate::pg::GB;

@@ -27,8 +27,8 @@ fn segment_path(main: &Path, fork_suffix: &str, segment: u64) -> PathBuf {
 
 /// Fills in a new grave's size and file system.
 ///
-/// Looking for forks that are not there would cost a stream of small drops a twentieth of its speed.
-/// So the maps of a small relation, which are a few blocks at most, are left out.
+/// Looking for forks that are not there would cost a stream of small drops a twentieth of its
+/// speed. So the maps of a small relation, which are a few blocks at most, are left out.
 pub fn measure(grave: &mut Grave) -> io::Result<()> {
     let main = storage::path(grave.locator);
     let first = fs::metadata(&main)?;

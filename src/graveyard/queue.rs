@@ -99,7 +99,8 @@ impl Queue {
             Backlog::join(self.waiting_backlog, Some(Backlog { record, oldest: grave.born }));
     }
 
-    /// Adds a grave of which only renamed files are left. The caller has checked that there is room.
+    /// Adds a grave of which only renamed files are left. The caller has checked that there is
+    /// room.
     pub fn add_reaped(&mut self, grave: Grave) {
         let id = self.occupy(Grave { phase: Phase::Shrinking, ..grave });
         self.slots[id as usize].next = self.reaped.replace(id);

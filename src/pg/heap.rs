@@ -53,7 +53,8 @@ impl<'a> Heap<'a> {
     }
 
     /// Cuts the heap and its maps to `blocks`, with the WAL and the checkpoint delay of core's
-    /// `RelationTruncate`, and with its scan unless `avoid_scan`. The caller holds ACCESS EXCLUSIVE.
+    /// `RelationTruncate`, and with its scan unless `avoid_scan`. The caller holds ACCESS
+    /// EXCLUSIVE.
     pub fn truncate(&self, blocks: BlockNumber, avoid_scan: bool) {
         let relation = self.relation.0;
         // SAFETY: the relation is an open heap that nobody else can use. Preparing the maps may

@@ -28,7 +28,8 @@ pub fn dropped(relation: Oid) {
     REGISTRY.with(|registry| registry.suspect(relation, false));
 }
 
-/// A write takes ROW EXCLUSIVE, whichever way it comes, and keeps it until the (sub)transaction ends.
+/// A write takes ROW EXCLUSIVE, whichever way it comes, and keeps it until the (sub)transaction
+/// ends.
 fn write_locks() -> Vec<WriteLock> {
     let matter =
         transaction::touched_temp_objects() && REGISTRY.with(|registry| registry.has_unlisted());

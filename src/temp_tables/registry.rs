@@ -1,4 +1,5 @@
-//! This connection's ON COMMIT DELETE ROWS tables: which are on core's list, and which may hold rows.
+//! This connection's ON COMMIT DELETE ROWS tables: which are on core's list, and which may hold
+//! rows.
 //!
 //! An entry is only a hint. Its table may be gone, and its OID may be somebody else's by now.
 

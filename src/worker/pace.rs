@@ -57,9 +57,10 @@ pub fn rate_to_meet(max_delay: Duration, graves: impl Iterator<Item = (u64, Dura
 
 /// How long graves gather before a round, so that a stream of drops shares one sweep. A sweep reads
 /// every descriptor; waiting in proportion keeps its share of the time the same at any pool size.
+/// In a tiny pool the wait is shorter, or the graves' buffers would push live ones out.
 pub fn gather_time(buffers: usize) -> Duration {
-    Duration::from_nanos(250 * buffers as u64)
-        .clamp(Duration::from_millis(100), Duration::from_secs(2))
+    let least = Duration::from_micros(12 * buffers as u64).min(Duration::from_millis(100));
+    Duration::from_nanos(250 * buffers as u64).clamp(least, Duration::from_secs(2))
 }
 
 #[cfg(test)]

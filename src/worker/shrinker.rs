@@ -58,7 +58,8 @@ impl Shrinker {
             return None;
         }
         if wait.is_zero() {
-            // Smallest first, so that a huge grave holds up no other; oldest first against the clock.
+            // Smallest first, so that a huge grave holds up no other; oldest first against the
+            // clock.
             let mut order: Vec<_> = (0..self.graves.len()).collect();
             if self.urgency.is_none() {
                 order.sort_by_key(|&index| self.graves[index].1.bytes);

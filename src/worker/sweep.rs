@@ -1,7 +1,7 @@
 //! One pass over the buffer descriptors that evicts all buffers of a round's graves.
 //!
-//! It is exact (invariant 1): no one can read a grave (see `intercept::readers`), so a tag can change away from a
-//! grave's locator but never to it.
+//! It is exact (invariant 1): no one can read a grave (see `intercept::readers`), so a tag can
+//! change away from a grave's locator but never to it.
 
 use rustc_hash::FxHashSet;
 

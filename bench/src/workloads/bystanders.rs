@@ -22,9 +22,9 @@ fn with_baseline(turns: &[Side]) -> Vec<Side> {
     turns.chunks(2).flat_map(|round| [Side::Other, round[0], round[1]]).collect()
 }
 
-/// Runs OLTP at a fixed rate for `seconds`, and `statement` at each of the times `at`. Latency counts
-/// from when a transaction was due, so a stall is charged to all that it held up. The first second
-/// is left out.
+/// Runs OLTP at a fixed rate for `seconds`, and `statement` at each of the times `at`. Latency
+/// counts from when a transaction was due, so a stall is charged to all that it held up. The first
+/// second is left out.
 fn observe(
     lab: &mut Lab,
     db: &Cluster,
@@ -35,7 +35,7 @@ fn observe(
 ) {
     let logs = tempfile::tempdir_in(&lab.options.places.memory).unwrap();
     let mut pgbench = load::pgbench(db, None, 4);
-    pgbench.args(["--protocol=prepared", "--rate=500", "--log", "--time", &seconds.to_string()]);
+    pgbench.args(["--protocol=prepared", "--rate=200", "--log", "--time", &seconds.to_string()]);
     pgbench.arg("--log-prefix").arg(logs.path().join("log"));
     let mut session = db.connect();
     let start = clock();

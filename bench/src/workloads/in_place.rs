@@ -126,9 +126,9 @@ pub fn on_commit(lab: &mut Lab) {
     }
 }
 
-/// A connection to each side. Making the tables `at_once` leaves the backend's table of locks large,
-/// and PostgreSQL scans that at every commit. Stock makes them so in any case, since one by one
-/// it would take hours; for `at_once` it is not measured again, and makes only one.
+/// A connection to each side. Making the tables `at_once` leaves the backend's table of locks
+/// large, and PostgreSQL scans that at every commit. Stock makes them so in any case, since one by
+/// one it would take hours; for `at_once` it is not measured again, and makes only one.
 fn with_temp_tables(pair: &Pair, count: u64, definition: &str, at_once: bool) -> [Session; 2] {
     let create = format!("CREATE TEMP TABLE t# {definition}");
     pair.0.each_ref().map(|db| {

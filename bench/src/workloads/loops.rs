@@ -1,5 +1,8 @@
 //! Small tables that are made and dropped as fast as pgbench can.
 
+use harness::Cluster;
+use rustix::thread::{CpuSet, Pid, sched_getaffinity, sched_getcpu, sched_setaffinity};
+
 use crate::lab::{GB, Lab, Place};
 use crate::load;
 use crate::results::Side;
@@ -15,7 +18,10 @@ pub fn commits(lab: &mut Lab) {
         ("insert, TRUNCATE; 8 clients (tps)", "truncate", 8),
     ];
     let sizes = lab.sizes(&[8, 32, 128, GB, 8 * GB, 16 * GB]);
-    measure(lab, &cases, &sizes, Place::Memory);
+    // With no storage to drop, this shows what a large pool costs by itself.
+    let control = ("create and drop a view; 8 clients (tps)", "create_drop_view", 8);
+    measure(lab, &[&cases[..], &[control]].concat(), &sizes, Place::Memory);
+    judge_against_stock(lab, &cases, &sizes);
     for (case, ..) in cases {
         let medians = |side| {
             sizes.iter().map(|&pool| lab.results.median(case, pool, side)).collect::<Vec<_>>()
@@ -37,6 +43,7 @@ pub fn rollbacks(lab: &mut Lab) {
     ];
     let sizes = lab.sizes(&[128, 8 * GB]);
     measure(lab, &cases, &sizes, Place::Disk);
+    judge_against_stock(lab, &cases, &sizes);
 }
 
 /// All sizes run at once, on pools that are hardly touched, so that they too are interleaved.
@@ -53,14 +60,35 @@ fn measure(lab: &mut Lab, cases: &[Case], sizes: &[u64], place: Place) {
             for (&pool, pair) in sizes.iter().zip(&pairs) {
                 for &side in round {
                     let db = pair.of(side);
-                    let rate =
-                        load::rate(&mut load::pgbench(db, Some(script), clients), lab.scale(2, 1));
-                    lab.results.record(case, pool, side, rate);
+                    lab.results.record(case, pool, side, rate(db, script, clients));
                     load::assert_no_fallbacks(db);
                     load::tidy(db);
                 }
             }
         }
+    }
+}
+
+/// A single client and its backend take turns, and share one core here. Apart, the time that it
+/// takes to wake an idle core would vary by more than all that is measured.
+fn rate(db: &Cluster, script: &str, clients: u32) -> f64 {
+    let all = sched_getaffinity(None).unwrap();
+    let mut one = CpuSet::new();
+    one.set(sched_getcpu());
+    // pgbench and the new backend inherit it. The worker is running already, and keeps all cores.
+    let allow = |cores: &CpuSet| {
+        for process in [None, Pid::from_raw(db.postmaster_pid())] {
+            sched_setaffinity(process, cores).unwrap();
+        }
+    };
+    allow(if clients == 1 { &one } else { &all });
+    let rate = load::rate(&mut load::pgbench(db, Some(script), clients), 1);
+    allow(&all);
+    rate
+}
+
+fn judge_against_stock(lab: &mut Lab, cases: &[Case], sizes: &[u64]) {
+    for (case, ..) in cases {
         let worst =
             sizes.iter().map(|&pool| lab.results.ratio(case, pool)).fold(f64::NAN, f64::min);
         lab.results.judge(

@@ -71,7 +71,8 @@ impl MariaDb {
             .unwrap()
     }
 
-    /// Adds rows of half a page until nearly no page of the pool is free, and waits until they are written.
+    /// Adds rows of half a page until nearly no page of the pool is free, and waits until they are
+    /// written.
     fn fill_pool(&self) {
         self.run("CREATE TABLE filler (id int AUTO_INCREMENT PRIMARY KEY, pad varbinary(7500))");
         while self.status("Innodb_buffer_pool_pages_free") * 20

@@ -1,4 +1,5 @@
-//! The worker itself: its pace, what it costs over a long run, and what a backlog adds to a checkpoint.
+//! The worker itself: its pace, what it costs over a long run, and what a backlog adds to a
+//! checkpoint.
 
 use std::time::{Duration, Instant};
 
