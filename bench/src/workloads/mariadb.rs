@@ -62,24 +62,11 @@ impl MariaDb {
         run(self.client().stdin(File::open(script).unwrap()))
     }
 
-    fn status(&self, name: &str) -> u64 {
-        self.run(&format!("SHOW GLOBAL STATUS LIKE '{name}'"))
-            .split_whitespace()
-            .last()
-            .unwrap()
-            .parse()
-            .unwrap()
-    }
-
-    /// Adds rows of half a page until nearly no page of the pool is free, and waits until they are
-    /// written.
-    fn fill_pool(&self) {
+    /// Adds a pool's worth of rows, two to a page of 16 kB, and waits until they are written.
+    fn fill_pool(&self, megabytes: u64) {
         self.run("CREATE TABLE filler (id int AUTO_INCREMENT PRIMARY KEY, pad varbinary(7500))");
-        while self.status("Innodb_buffer_pool_pages_free") * 20
-            > self.status("Innodb_buffer_pool_pages_total")
-        {
-            self.run("INSERT INTO filler (pad) SELECT repeat('x', 7500) FROM seq_1_to_4000");
-        }
+        let insert = "INSERT INTO filler (pad) SELECT repeat('x', 7500) FROM seq_1_to_4096;\n";
+        self.run(&insert.repeat(megabytes.div_ceil(32) as usize));
         self.run("FLUSH TABLES filler FOR EXPORT; UNLOCK TABLES");
     }
 }
@@ -98,7 +85,7 @@ pub fn thousand(lab: &mut Lab) {
     for pool in lab.sizes(&[GB, 4 * GB, 16 * GB]) {
         // InnoDB cannot be given empty pages, so the pool's contents need a disk.
         let db = MariaDb::start(&lab.options.places.disk, pool);
-        db.fill_pool();
+        db.fill_pool(pool);
         for _ in lab.few_turns().chunks(2) {
             db.run(&for_each("CREATE TABLE t# AS SELECT 1 AS id;\n"));
             let time = load::milliseconds(|| drop(db.run(&for_each("DROP TABLE t#;\n"))));
