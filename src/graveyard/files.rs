@@ -66,14 +66,6 @@ fn fork_size(mut segment_size: impl FnMut(u64) -> u64) -> u64 {
     full * SEGMENT_BYTES + last_size
 }
 
-/// The bytes that the server may still write on a tablespace's file system.
-pub fn free_space(tablespace: u32) -> io::Result<u64> {
-    let mut directory = storage::temp_directory(tablespace);
-    directory.pop();
-    let stat = rustix::fs::statvfs(directory)?;
-    Ok(stat.f_bavail.saturating_mul(stat.f_frsize))
-}
-
 /// What [`rename`] did with a grave's bytes.
 #[derive(Default)]
 pub struct Renamed {

@@ -9,6 +9,7 @@ pub mod files;
 pub mod grave;
 pub mod queue;
 pub mod remains;
+pub mod space;
 pub mod state;
 
 use pgrx::pg_sys;

@@ -6,9 +6,9 @@ use super::debts::{self, Debt};
 pub use super::delay::PageWrites;
 use super::demands::Demands;
 use super::fallback::Fallback;
-use super::files;
 use super::grave::{Grave, Record};
 use super::queue::Queue;
+use super::{files, space};
 use crate::pg::checkpoint::Delayer;
 use crate::pg::{process, wal};
 use crate::settings;
@@ -58,7 +58,7 @@ impl Offer {
         let debts = debts::of(&graves);
         let free = debts
             .iter()
-            .map(|debt| files::free_space(debt.tablespace))
+            .map(|debt| space::recently_free(debt.tablespace))
             .collect::<Result<_, _>>()?;
         Ok(Self { graves, debts, free })
     }

@@ -55,8 +55,12 @@ fn hand_over(deletes: &[Locator], ending: Ending) {
     let outcome = settings::defer_drops()
         .then(|| attempt(|| offer(deletes, ending)).unwrap_or(Err(Fallback::Error)));
     if outcome == Some(Ok(())) {
+        #[cfg(feature = "fault_points")]
         attempt(|| fault::point("admitted"));
         forget(deletes, ending);
+        if entry.is_none() {
+            return;
+        }
     }
     attempt(|| {
         if let Some(Err(reason)) = outcome {

@@ -19,7 +19,7 @@ use crate::graveyard::demands;
 use crate::pg::catalog::Class;
 use crate::pg::local::Local;
 use crate::pg::report::guarded;
-use crate::pg::transaction::SubId;
+use crate::pg::transaction::{self, SubId};
 use crate::pg::utility::{Command, Statement};
 use crate::temp_tables;
 
@@ -161,28 +161,39 @@ unsafe extern "C-unwind" fn on_transaction(event: XactEvent::Type, _: *mut c_voi
     // SAFETY: core calls this directly, and this frame holds nothing that needs dropping.
     unsafe {
         let owner = pg_sys::TopTransactionResourceOwner;
-        guarded(|| match event {
-            XACT_EVENT_PRE_COMMIT | XACT_EVENT_PRE_PREPARE => temp_tables::before_commit(),
-            XACT_EVENT_COMMIT => {
-                temp_tables::committed();
-                end_transaction(Some((owner, Ending::Commit)));
+        // As in stock, the rows of an aborted transaction wait for a commit that passes this test.
+        let used_temp = transaction::touched_temp_objects();
+        match event {
+            XACT_EVENT_PRE_COMMIT | XACT_EVENT_PRE_PREPARE if used_temp => {
+                guarded(temp_tables::before_commit)
             }
-            XACT_EVENT_ABORT => {
+            XACT_EVENT_COMMIT => guarded(|| {
+                if used_temp {
+                    temp_tables::committed();
+                }
+                // Core refuses to commit deletes without an id, so a mere reader is done here.
+                end_transaction(transaction::has_xid().then_some((owner, Ending::Commit)));
+            }),
+            XACT_EVENT_ABORT => guarded(|| {
                 truncate::end_disguises();
                 statements::pop_to(0);
                 temp_tables::aborted();
                 end_transaction(Some((owner, Ending::Abort)));
-            }
+            }),
             XACT_EVENT_PREPARE | XACT_EVENT_PARALLEL_COMMIT | XACT_EVENT_PARALLEL_ABORT => {
-                handover::forget_transaction();
-                end_transaction(None);
+                guarded(|| end_transaction(None))
             }
             _ => {}
-        });
+        }
     }
 }
 
+/// `ending` is None if no hand-over follows.
+#[inline(always)]
 fn end_transaction(ending: Option<(pg_sys::ResourceOwner, Ending)>) {
+    if ending.is_none() {
+        handover::forget_transaction();
+    }
     demands::withdraw();
     truncate::end_transaction();
     ENDING.with(|slot| *slot = ending);

@@ -4,15 +4,21 @@ use pgrx::pg_sys::{self, Oid};
 
 pub type SubId = pg_sys::SubTransactionId;
 
+// Every transaction calls these. They raise no error, and so are spared the cost of pgrx's guard.
+unsafe extern "C" {
+    fn GetCurrentSubTransactionId() -> SubId;
+    fn GetCurrentTransactionIdIfAny() -> pg_sys::TransactionId;
+}
+
 pub fn current_subid() -> SubId {
     // SAFETY: reads process-local state, which exists outside a transaction too.
-    unsafe { pg_sys::GetCurrentSubTransactionId() }
+    unsafe { GetCurrentSubTransactionId() }
 }
 
 /// Whether the current (sub)transaction has an id, without which its abort writes no record.
 pub fn has_xid() -> bool {
     // SAFETY: reads process-local state.
-    unsafe { pg_sys::GetCurrentTransactionIdIfAny() != pg_sys::InvalidTransactionId }
+    unsafe { GetCurrentTransactionIdIfAny() != pg_sys::InvalidTransactionId }
 }
 
 pub fn is_block() -> bool {

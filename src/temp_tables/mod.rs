@@ -42,9 +42,9 @@ pub fn note_write_locks() {
     }
 }
 
+/// This and [`committed`] are for a transaction that has touched a temporary object.
 pub fn before_commit() {
-    // Core's own test. Without it, the rows of an aborted transaction wait, as in stock.
-    if !transaction::touched_temp_objects() || REGISTRY.with(|registry| registry.is_empty()) {
+    if REGISTRY.with(|registry| registry.is_empty()) {
         return;
     }
     note_write_locks();

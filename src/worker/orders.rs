@@ -7,7 +7,7 @@ use crate::graveyard::debts::{self, Debt};
 use crate::graveyard::demands::Scope;
 use crate::graveyard::grave::Grave;
 use crate::graveyard::state::{PageWrites, Urgency};
-use crate::graveyard::{self, files};
+use crate::graveyard::{self, space};
 use crate::pg::report::Report;
 use crate::pg::{MB, process};
 use crate::settings;
@@ -20,7 +20,7 @@ pub struct Orders {
     pub reap_now: Option<Urgency>,
     /// When the oldest grave that waits for a round was born.
     pub waiting_since: Option<Duration>,
-    /// The graveyard is filling up, so a round should not wait for more graves.
+    /// The graveyard is filling up, so a round should neither gather nor yield its core.
     pub crowded: bool,
     /// A round must hold back the end of checkpoints, and therefore not dawdle.
     pub hold_completion: bool,
@@ -111,7 +111,7 @@ fn low_devices(debts: &[Debt]) -> Vec<u64> {
     let is_low = |debt: &&Debt| {
         let reserve =
             debts::reserve(debts::on_device(debts, debt.device), settings::min_free_space());
-        let free = files::free_space(debt.tablespace);
+        let free = space::free(debt.tablespace);
         // A standby may have removed the tablespace, files and all.
         if let Ok(free) = free
             && free < reserve

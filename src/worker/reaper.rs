@@ -17,7 +17,10 @@ use crate::{fault, settings};
 
 /// Unpaced work still comes in steps, with a tick between them. These keep that overhead small.
 const UNPACED_BATCH: usize = 16384;
-const UNLINKS_PER_STEP: usize = 128;
+const UNPACED_UNLINKS: usize = 128;
+/// Paced unlinks give up the core after this many, a few tenths of a millisecond. The scheduler
+/// would let the worker keep it for milliseconds, with a woken backend queued behind it.
+const PACED_UNLINKS: usize = 16;
 
 struct Round {
     graves: Vec<(SlotId, Grave)>,
@@ -65,13 +68,17 @@ impl Reaper {
         let rate = if unpaced { f64::INFINITY } else { settings::shrink_rate() };
         let wait = self.pacer.wait(orders.now, rate);
         if wait.is_zero() {
-            let freed = round.unlink_some(pace::step(settings::shrink_step(), rate));
+            let gently = !unpaced && !orders.crowded;
+            let count = if gently { PACED_UNLINKS } else { UNPACED_UNLINKS };
+            let freed = round.unlink_some(count, pace::step(settings::shrink_step(), rate));
             if !unpaced {
                 self.pacer.charge(freed);
                 self.bytes_freed += freed;
             }
             if round.next_grave == round.graves.len() {
                 self.round.take()?.end();
+            } else if gently {
+                std::thread::yield_now();
             }
         }
         next(wait, Activity::Unlinking)
@@ -122,10 +129,10 @@ impl Round {
         if unpaced || self.sweep.is_done() { Duration::ZERO } else { settings::batch_pause() }
     }
 
-    /// Reaps graves until about `limit` bytes of small files are freed, and returns how many were.
-    fn unlink_some(&mut self, limit: u64) -> u64 {
+    /// Reaps `count` graves, or fewer if that frees about `limit` bytes. Returns the bytes freed.
+    fn unlink_some(&mut self, count: usize, limit: u64) -> u64 {
         let (mut renamed, mut freed) = (Vec::new(), 0);
-        for (id, grave) in self.graves[self.next_grave..].iter().take(UNLINKS_PER_STEP) {
+        for (id, grave) in self.graves[self.next_grave..].iter().take(count) {
             let files = files::rename(grave);
             freed += files.left;
             renamed.push((*id, grave.locator, files));
