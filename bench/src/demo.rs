@@ -1,8 +1,9 @@
 //! `make demo`: two workloads, stock beside lazy_drop, in under a minute.
 
 use crate::lab::{GB, Pair, Place, usable_memory};
-use crate::results::{Side, percentile, pool_name, round};
-use crate::{Places, load};
+use crate::results::{Side, pool_name};
+use crate::samples::{Samples, round};
+use crate::{Places, load, pgbench};
 
 const SIDES: [Side; 2] = [Side::Stock, Side::Lazy];
 
@@ -21,11 +22,14 @@ pub fn run(places: &Places) {
                 "[1/2] create, insert and drop in a loop, turn {turn} of 3: {} ...",
                 side.name()
             );
-            rates.push(load::rate(&mut load::pgbench(pair.of(side), Some("create_drop"), 1), 2));
+            rates.push(pgbench::rate(
+                &mut pgbench::command(pair.of(side), Some("create_drop"), 1),
+                2,
+            ));
             load::tidy(pair.of(side));
         }
     }
-    let rates = rates.map(|rates| percentile(&rates, 50.0));
+    let rates = rates.map(|rates| Samples(rates).median());
     load::assert_no_fallbacks(pair.of(Side::Lazy));
     drop(pair);
 

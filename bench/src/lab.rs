@@ -71,13 +71,14 @@ impl Lab {
 
     /// The two sides, once for each round, each round in the opposite order to the last.
     pub fn turns(&self) -> Vec<Side> {
+        self.many_turns(1)
+    }
+
+    /// The same for a workload whose turns are short and noisy, with `times` the rounds.
+    pub fn many_turns(&self, times: usize) -> Vec<Side> {
         let sides = [[Side::Stock, Side::Lazy], [Side::Lazy, Side::Stock]];
-        sides
-            .into_iter()
-            .cycle()
-            .take(self.scale(self.options.rounds.into(), 1))
-            .flatten()
-            .collect()
+        let rounds = self.scale(times * usize::from(self.options.rounds), 1);
+        sides.into_iter().cycle().take(rounds).flatten().collect()
     }
 
     /// The same for a workload that takes long.

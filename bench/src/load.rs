@@ -1,12 +1,12 @@
-//! Making tables and load, and taking times.
+//! Making tables, and taking times.
 
 use std::fs::{self, File};
-use std::path::Path;
-use std::process::Command;
+
 use std::time::Instant;
 
-use harness::{Cluster, Session, run};
+use harness::{Cluster, Session};
 use procfs::process::Process;
+use rustix::thread::{CpuSet, Pid, sched_getaffinity, sched_getcpu, sched_setaffinity};
 
 pub fn milliseconds(work: impl FnOnce()) -> f64 {
     let start = Instant::now();
@@ -23,37 +23,29 @@ pub fn cpu_seconds(pid: i32) -> f64 {
     Process::new(pid).and_then(|process| process.schedstat()).unwrap().sum_exec_runtime as f64 / 1e9
 }
 
+/// Keeps a single client and the backend that it starts on one core. They take turns anyway, and
+/// apart, the time that it takes to wake an idle core would vary by more than all that is measured.
+/// The worker is running already, and keeps all cores.
+pub fn on_one_core<T>(db: &Cluster, work: impl FnOnce() -> T) -> T {
+    let all = sched_getaffinity(None).unwrap();
+    let mut one = CpuSet::new();
+    one.set(sched_getcpu());
+    let allow = |cores: &CpuSet| {
+        for process in [None, Pid::from_raw(db.postmaster_pid())] {
+            sched_setaffinity(process, cores).unwrap();
+        }
+    };
+    allow(&one);
+    let result = work();
+    allow(&all);
+    result
+}
+
 /// One statement that runs `sql` `count` times, with 0, 1, ... in place of each `#`.
 pub fn for_each(count: u64, sql: &str) -> String {
     format!(
         "DO $do$ BEGIN FOR n IN 0..{count} - 1 LOOP EXECUTE replace($sql${sql}$sql$, '#', n::text); END LOOP; END $do$"
     )
-}
-
-/// pgbench with one of `bench/scripts`, or with its own script if there is none.
-pub fn pgbench(db: &Cluster, script: Option<&str>, clients: u32) -> Command {
-    let mut command = db.client("pgbench");
-    command.args(["--no-vacuum", "--client", &clients.to_string()]);
-    if let Some(script) = script {
-        command
-            .arg("--file")
-            .arg(Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("scripts/{script}.sql")));
-    }
-    command
-}
-
-/// Runs pgbench for some seconds, and returns its transactions a second.
-pub fn rate(pgbench: &mut Command, seconds: u32) -> f64 {
-    let output = run(pgbench.args(["--time", &seconds.to_string()]));
-    let line = output
-        .lines()
-        .find_map(|line| line.strip_prefix("tps = "))
-        .expect("pgbench reports its rate");
-    line.split(' ').next().unwrap().parse().unwrap()
-}
-
-pub fn create_pgbench_tables(db: &Cluster, scale: u32) {
-    run(db.client("pgbench").args(["--initialize", "--quiet", "--scale", &scale.to_string()]));
 }
 
 /// Clears away what a run has left, so that the next starts as this one did.

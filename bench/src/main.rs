@@ -3,8 +3,10 @@
 mod demo;
 mod lab;
 mod load;
+mod pgbench;
 mod plots;
 mod results;
+mod samples;
 mod workloads;
 
 use std::path::PathBuf;
@@ -42,7 +44,7 @@ pub struct Options {
     /// Sizes of shared_buffers, such as 128MB,8GB, in place of each workload's own
     #[arg(long, value_delimiter = ',', value_parser = megabytes)]
     sizes: Vec<u64>,
-    /// How often each side is measured; the slowest workloads stop at 3
+    /// How often each side is measured; the slowest workloads stop at 3, and the quickest multiply it
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
     /// A setting for every cluster, such as lazy_drop.shrink_rate=128MB

@@ -5,7 +5,8 @@ use std::path::Path;
 
 use plotters::prelude::*;
 
-use crate::results::{Section, Side, pool_name, round};
+use crate::results::{Section, Side, pool_name};
+use crate::samples::round;
 
 type Outcome = Result<(), Box<dyn Error>>;
 
@@ -39,7 +40,7 @@ pub fn draw(section: &Section, directory: &Path) -> Outcome {
 fn against_pool_size(section: &Section, case: &str, path: &Path) -> Outcome {
     let pools = section.pools(case);
     let figures = || section.figures.iter().filter(|figure| figure.case == case);
-    let top = figures().map(|figure| figure.spread().1).fold(f64::MIN_POSITIVE, f64::max);
+    let top = figures().map(|figure| figure.samples.spread().1).fold(f64::MIN_POSITIVE, f64::max);
     let place =
         |pool| pools.iter().position(|&other| other == pool).map(SegmentValue::CenterOf).unwrap();
 
@@ -69,17 +70,17 @@ fn against_pool_size(section: &Section, case: &str, path: &Path) -> Outcome {
         }
         let line = colour(side).stroke_width(3);
         (chart.draw_series(LineSeries::new(
-            figures.iter().map(|figure| (place(figure.pool_mb), figure.median())),
+            figures.iter().map(|figure| (place(figure.pool_mb), figure.samples.median())),
             line,
         ))?)
         .label(if side == Side::Other { section.name } else { side.name() })
         .legend(move |(x, y)| PathElement::new([(x, y), (x + 20, y)], line));
         chart.draw_series(figures.iter().map(|figure| {
-            let (least, most) = figure.spread();
+            let (least, most) = figure.samples.spread();
             ErrorBar::new_vertical(
                 place(figure.pool_mb),
                 least,
-                figure.median(),
+                figure.samples.median(),
                 most,
                 colour(side).filled(),
                 8,

@@ -8,9 +8,9 @@ use std::path::Path;
 use harness::Installation;
 use procfs::{CpuInfo, Current, Meminfo};
 use serde::Serialize;
-use statrs::statistics::{Data, Max, Min, OrderStatistics};
 
 use crate::plots;
+use crate::samples::{Samples, round};
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 pub enum Side {
@@ -41,48 +41,22 @@ pub fn pool_name(megabytes: u64) -> String {
     }
 }
 
-pub fn percentile(values: &[f64], percent: f64) -> f64 {
-    Data::new(values.to_vec()).quantile(percent / 100.0)
-}
-
-/// Three significant digits, or all that stand before the point.
-pub fn round(value: f64) -> String {
-    let decimals = if value == 0.0 { 0.0 } else { 2.0 - value.abs().log10().floor() };
-    format!("{value:.*}", decimals.clamp(0.0, 4.0) as usize)
-}
-
 #[derive(Serialize)]
 pub struct Figure {
     /// What was measured, with its unit.
     pub case: String,
     pub pool_mb: u64,
     pub side: Side,
-    samples: Vec<f64>,
-}
-
-impl Figure {
-    pub fn median(&self) -> f64 {
-        percentile(&self.samples, 50.0)
-    }
-
-    pub fn spread(&self) -> (f64, f64) {
-        let samples = Data::new(self.samples.clone());
-        (samples.min(), samples.max())
-    }
-
-    fn cell(&self) -> String {
-        match self.spread() {
-            (least, most) if least == most => round(least),
-            (least, most) => format!("{} ({}–{})", round(self.median()), round(least), round(most)),
-        }
-    }
+    pub samples: Samples,
 }
 
 #[derive(Serialize)]
 struct Target {
     what: String,
     wanted: String,
+    /// The median of the samples.
     measured: f64,
+    samples: Samples,
     met: bool,
 }
 
@@ -140,9 +114,9 @@ impl Results {
             .iter_mut()
             .find(|figure| (&*figure.case, figure.pool_mb, figure.side) == (case, pool_mb, side))
         {
-            Some(figure) => figure.samples.push(value),
+            Some(figure) => figure.samples.0.push(value),
             None => {
-                figures.push(Figure { case: case.to_owned(), pool_mb, side, samples: vec![value] })
+                figures.push(Figure { case: case.to_owned(), pool_mb, side, samples: value.into() })
             }
         }
     }
@@ -158,21 +132,40 @@ impl Results {
         self.section().notes.push(note);
     }
 
-    pub fn figure(&self, case: &str, pool_mb: u64, side: Side) -> &Figure {
+    pub fn samples(&self, case: &str, pool_mb: u64, side: Side) -> &Samples {
         self.workloads.last().and_then(|section| section.find(case, pool_mb, side)).expect(case)
     }
 
-    pub fn median(&self, case: &str, pool_mb: u64, side: Side) -> f64 {
-        self.figure(case, pool_mb, side).median()
+    /// lazy_drop over stock.
+    pub fn ratio(&self, case: &str, pool_mb: u64) -> Samples {
+        self.samples(case, pool_mb, Side::Lazy) / self.samples(case, pool_mb, Side::Stock)
     }
 
-    /// lazy_drop's median over stock's.
-    pub fn ratio(&self, case: &str, pool_mb: u64) -> f64 {
-        self.median(case, pool_mb, Side::Lazy) / self.median(case, pool_mb, Side::Stock)
+    /// Stock over lazy_drop.
+    pub fn gain(&self, case: &str, pool_mb: u64) -> Samples {
+        self.samples(case, pool_mb, Side::Stock) / self.samples(case, pool_mb, Side::Lazy)
     }
 
-    /// Holds a figure against a target. A miss is reported, and fails nothing.
-    pub fn judge(&mut self, what: impl Into<String>, measured: f64, wanted: impl RangeBounds<f64>) {
+    /// Holds a time of lazy_drop's at a large pool against its own at a small one.
+    pub fn judge_growth(&mut self, case: &str, [small, large]: [u64; 2], most: f64) {
+        let what = format!("{case}: lazy_drop at {} / at {}", pool_name(large), pool_name(small));
+        let growth = self.samples(case, large, Side::Lazy) / self.samples(case, small, Side::Lazy);
+        self.judge(what, growth, ..=most);
+    }
+
+    pub fn judge_gain(&mut self, case: &str, pool_mb: u64, least: f64) {
+        let what = format!("{case}: stock / lazy_drop at {}", pool_name(pool_mb));
+        self.judge(what, self.gain(case, pool_mb), least..);
+    }
+
+    /// Holds a median against a target. A miss is reported, and fails nothing.
+    pub fn judge(
+        &mut self,
+        what: impl Into<String>,
+        samples: Samples,
+        wanted: impl RangeBounds<f64>,
+    ) {
+        let measured = samples.median();
         let met = wanted.contains(&measured);
         let wanted = match (wanted.start_bound(), wanted.end_bound()) {
             (Bound::Included(least), Bound::Included(most)) => {
@@ -183,13 +176,19 @@ impl Results {
             _ => unreachable!("a target has a bound"),
         };
         if !self.quick {
-            self.section().targets.push(Target { what: what.into(), wanted, measured, met });
+            self.section().targets.push(Target {
+                what: what.into(),
+                wanted,
+                measured,
+                samples,
+                met,
+            });
         }
     }
 
     pub fn markdown(&self) -> String {
         let mut text = format!(
-            "# Results\n\n{}.\nEach cell is a median, with the least and the most.\n",
+            "# Results\n\n{}.\nEach cell is a median, with the least and the most. A ratio is taken within each round.\n",
             self.machine
         );
         if self.quick {
@@ -209,10 +208,11 @@ impl Results {
 }
 
 impl Section {
-    fn find(&self, case: &str, pool_mb: u64, side: Side) -> Option<&Figure> {
+    fn find(&self, case: &str, pool_mb: u64, side: Side) -> Option<&Samples> {
         self.figures
             .iter()
             .find(|figure| (&*figure.case, figure.pool_mb, figure.side) == (case, pool_mb, side))
+            .map(|figure| &figure.samples)
     }
 
     /// In the order in which they were first measured.
@@ -254,7 +254,7 @@ impl Section {
             for pool in self.pools(case) {
                 let cells: Vec<_> = sides
                     .iter()
-                    .map(|&side| self.find(case, pool, side).map_or(String::new(), Figure::cell))
+                    .map(|&side| self.find(case, pool, side).map_or(String::new(), Samples::cell))
                     .collect();
                 writeln!(text, "| {case} | {} | {} |", pool_name(pool), cells.join(" | "))?;
             }
@@ -262,11 +262,11 @@ impl Section {
         if !self.targets.is_empty() {
             writeln!(text, "\n| target | wanted | measured | |\n|---|--:|--:|---|")?;
         }
-        for Target { what, wanted, measured, met } in &self.targets {
+        for Target { what, wanted, samples, met, .. } in &self.targets {
             writeln!(
                 text,
                 "| {what} | {wanted} | {} | {} |",
-                round(*measured),
+                samples.cell(),
                 if *met { "met" } else { "**missed**" }
             )?;
         }

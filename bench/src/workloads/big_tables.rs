@@ -54,5 +54,5 @@ fn measure<'a>(
             db.drain();
         }
     }
-    lab.results.judge("stock / lazy_drop", 1.0 / lab.results.ratio(&case, pool), gain..);
+    lab.results.judge_gain(&case, pool, gain);
 }

@@ -4,7 +4,8 @@ use harness::Session;
 
 use crate::lab::{GB, Lab, Pair, Place};
 use crate::load::{self, for_each};
-use crate::results::{Side, percentile, pool_name};
+use crate::results::{Side, pool_name};
+use crate::samples::Samples;
 
 pub fn repeated_truncate(lab: &mut Lab) {
     let sizes = lab.sizes(&[128, GB, 8 * GB]);
@@ -28,17 +29,8 @@ fn truncate_repeatedly(lab: &mut Lab, case: &str, sizes: &[u64], place: Place) {
         }
     }
     if let [least, .., most] = sizes[..] {
-        lab.results.judge(
-            format!("{case}: stock / lazy_drop at {}", pool_name(most)),
-            1.0 / lab.results.ratio(case, most),
-            10.0..,
-        );
-        let [small, large] = [least, most].map(|pool| lab.results.median(case, pool, Side::Lazy));
-        lab.results.judge(
-            format!("{case}: lazy_drop at {} / at {}", pool_name(most), pool_name(least)),
-            large / small,
-            ..=1.5,
-        );
+        lab.results.judge_gain(case, most, 10.0);
+        lab.results.judge_growth(case, [least, most], 1.5);
         lab.results.judge(
             format!("{case}: lazy_drop / stock at {}", pool_name(least)),
             lab.results.ratio(case, least),
@@ -55,7 +47,7 @@ pub fn trim(lab: &mut Lab) {
         let pair = lab.pair(pool, Place::Disk, |server| server.set("synchronous_commit", "off"));
         pair.run("CREATE TABLE queue (pad char(450)) WITH (fillfactor = 10); INSERT INTO queue VALUES ('x')");
         let mut sessions = pair.0.each_ref().map(|db| db.connect());
-        for side in lab.turns().repeat(4) {
+        for side in lab.many_turns(4) {
             let session = &mut sessions[usize::from(side == Side::Lazy)];
             let vacuum = "VACUUM (TRUNCATE off) queue";
             session.run_each(&[
@@ -104,14 +96,14 @@ pub fn on_commit(lab: &mut Lab) {
                     }
                 }
                 let [one, all] =
-                    [0, 1].map(|case| lab.results.median(&cases[case], pool, Side::Lazy));
-                let gain = 1.0 / lab.results.ratio(&cases[1], pool);
+                    [0, 1].map(|case| lab.results.samples(&cases[case], pool, Side::Lazy));
+
                 lab.results.judge(
                     format!("{}: lazy_drop / itself with 1", cases[1]),
                     all / one,
                     ..=1.2,
                 );
-                lab.results.judge(format!("{}: stock / lazy_drop", cases[1]), gain, 100.0..);
+                lab.results.judge_gain(&cases[1], pool, 100.0);
             }
             // Now, so that dropping them does not run beside the next measurement.
             for session in connections.iter_mut().flat_map(|(_, sessions)| sessions) {
@@ -156,5 +148,5 @@ fn record_typical_time(
         times.push(load::time(&mut sessions[usize::from(side == Side::Lazy)], sql));
         spent += times[times.len() - 1];
     }
-    lab.results.record(case, pool, side, percentile(&times, 50.0));
+    lab.results.record(case, pool, side, Samples(times).median());
 }

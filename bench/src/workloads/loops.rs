@@ -1,11 +1,15 @@
 //! Small tables that are made and dropped as fast as pgbench can.
 
+use std::borrow::Borrow;
+use std::cmp::Ordering;
+
 use harness::Cluster;
-use rustix::thread::{CpuSet, Pid, sched_getaffinity, sched_getcpu, sched_setaffinity};
 
 use crate::lab::{GB, Lab, Place};
 use crate::load;
+use crate::pgbench;
 use crate::results::Side;
+use crate::samples::Samples;
 
 /// What is measured, its script, and the number of clients.
 type Case = (&'static str, &'static str, u32);
@@ -23,17 +27,16 @@ pub fn commits(lab: &mut Lab) {
     measure(lab, &[&cases[..], &[control]].concat(), &sizes, Place::Memory);
     judge_against_stock(lab, &cases, &sizes);
     for (case, ..) in cases {
-        let medians = |side| {
-            sizes.iter().map(|&pool| lab.results.median(case, pool, side)).collect::<Vec<_>>()
-        };
-        let best = medians(Side::Stock).into_iter().fold(f64::NAN, f64::max);
-        let worst = medians(Side::Lazy).into_iter().fold(f64::NAN, f64::min);
-        lab.results.judge(
-            format!("{case}: lazy_drop's worst size / stock's best"),
-            worst / best,
-            0.95..,
-        );
+        let rates = |side| sizes.iter().map(move |&pool| (pool, side));
+        let at = |(pool, side)| lab.results.samples(case, pool, side);
+        let Some(best) = rates(Side::Stock).map(at).max_by(by_median) else { return };
+        let worst = rates(Side::Lazy).map(|lazy| at(lazy) / best).min_by(by_median).unwrap();
+        lab.results.judge(format!("{case}: lazy_drop's worst size / stock's best"), worst, 0.95..);
     }
+}
+
+fn by_median<T: Borrow<Samples>>(a: &T, b: &T) -> Ordering {
+    a.borrow().median().total_cmp(&b.borrow().median())
 }
 
 pub fn rollbacks(lab: &mut Lab) {
@@ -50,17 +53,13 @@ pub fn rollbacks(lab: &mut Lab) {
 fn measure(lab: &mut Lab, cases: &[Case], sizes: &[u64], place: Place) {
     let pairs: Vec<_> = sizes.iter().map(|&pool| lab.pair(pool, place, |server| server)).collect();
     pairs.iter().for_each(|pair| pair.run(&load::for_each(8, "CREATE TABLE t# (id int)")));
-    // The first touch of each page of shared memory is slow.
-    for db in pairs.iter().flat_map(|pair| &pair.0).filter(|_| !lab.options.quick) {
-        load::rate(&mut load::pgbench(db, Some(cases[0].1), 8), 1);
-        load::tidy(db);
-    }
     for &(case, script, clients) in cases {
         for round in lab.turns().chunks(2) {
             for (&pool, pair) in sizes.iter().zip(&pairs) {
                 for &side in round {
                     let db = pair.of(side);
-                    lab.results.record(case, pool, side, rate(db, script, clients));
+                    let rate = steady_rate(lab, db, script, clients);
+                    lab.results.record(case, pool, side, rate);
                     load::assert_no_fallbacks(db);
                     load::tidy(db);
                 }
@@ -69,32 +68,24 @@ fn measure(lab: &mut Lab, cases: &[Case], sizes: &[u64], place: Place) {
     }
 }
 
-/// A single client and its backend take turns, and share one core here. Apart, the time that it
-/// takes to wake an idle core would vary by more than all that is measured.
-fn rate(db: &Cluster, script: &str, clients: u32) -> f64 {
-    let all = sched_getaffinity(None).unwrap();
-    let mut one = CpuSet::new();
-    one.set(sched_getcpu());
-    // pgbench and the new backend inherit it. The worker is running already, and keeps all cores.
-    let allow = |cores: &CpuSet| {
-        for process in [None, Pid::from_raw(db.postmaster_pid())] {
-            sched_setaffinity(process, cores).unwrap();
-        }
-    };
-    allow(if clients == 1 { &one } else { &all });
-    let rate = load::rate(&mut load::pgbench(db, Some(script), clients), 1);
-    allow(&all);
-    rate
+/// The start of a run is left out. Its backends are still loading their caches and mapping the
+/// pool, and the worker, which is still gathering, has not begun to take its share of the cores.
+fn steady_rate(lab: &Lab, db: &Cluster, script: &str, clients: u32) -> f64 {
+    let (warm_up, seconds) = lab.scale((0.6, 2), (0.0, 1));
+    let mut command = pgbench::command(db, Some(script), clients);
+    let mut run = || pgbench::transactions(&mut command, seconds, &lab.options.places.memory);
+    let transactions = if clients == 1 { load::on_one_core(db, run) } else { run() };
+    let counted = transactions.iter().filter(|one| (warm_up..seconds.into()).contains(&one.ended));
+    counted.count() as f64 / (f64::from(seconds) - warm_up)
 }
 
 fn judge_against_stock(lab: &mut Lab, cases: &[Case], sizes: &[u64]) {
     for (case, ..) in cases {
-        let worst =
-            sizes.iter().map(|&pool| lab.results.ratio(case, pool)).fold(f64::NAN, f64::min);
-        lab.results.judge(
-            format!("{case}: lazy_drop / stock, at the size where it is least"),
-            worst,
-            1.0..,
-        );
+        if let Some(worst) =
+            sizes.iter().map(|&pool| lab.results.ratio(case, pool)).min_by(by_median)
+        {
+            let what = format!("{case}: lazy_drop / stock, at the size where it is least");
+            lab.results.judge(what, worst, 1.0..);
+        }
     }
 }

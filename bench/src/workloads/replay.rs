@@ -6,7 +6,8 @@ use harness::{Shutdown, run};
 
 use crate::lab::{GB, Lab, Place};
 use crate::load::{self, for_each};
-use crate::results::{Side, pool_name};
+use crate::pgbench;
+use crate::results::Side;
 
 pub fn crash_recovery(lab: &mut Lab) {
     let case = "CPU to replay 10 × 500 REFRESHes of empty views (s)";
@@ -14,7 +15,7 @@ pub fn crash_recovery(lab: &mut Lab) {
     let mut crashed = lab.server(Side::Stock, 128, Place::Memory).start();
     crashed.run(&for_each(10, "CREATE MATERIALIZED VIEW v# AS SELECT 1 AS id WHERE false"));
     crashed.run("CHECKPOINT");
-    run(load::pgbench(&crashed, Some("refresh"), 10)
+    run(pgbench::command(&crashed, Some("refresh"), 10)
         .args(["--transactions", lab.scale("500", "20")]));
     crashed.stop(Shutdown::Immediate);
 
@@ -31,17 +32,8 @@ pub fn crash_recovery(lab: &mut Lab) {
         }
     }
     if let [least, .., most] = sizes[..] {
-        lab.results.judge(
-            format!("stock / lazy_drop at {}", pool_name(most)),
-            1.0 / lab.results.ratio(case, most),
-            100.0..,
-        );
-        let [small, large] = [least, most].map(|pool| lab.results.median(case, pool, Side::Lazy));
-        lab.results.judge(
-            format!("lazy_drop at {} / at {}", pool_name(most), pool_name(least)),
-            large / small,
-            ..=1.5,
-        );
+        lab.results.judge_gain(case, most, 100.0);
+        lab.results.judge_growth(case, [least, most], 1.5);
     }
 }
 
@@ -59,8 +51,8 @@ pub fn standby_lag(lab: &mut Lab) {
             let primary = lab.server(Side::Stock, 128, Place::Memory).start();
             let standby = lab.server(side, pool, Place::Memory).standby_of(&primary);
             for (case, seconds) in cases.into_iter().zip(lab.scale([2, 4], [1, 1])) {
-                load::rate(
-                    load::pgbench(&primary, Some("create_drop_empty"), 1).arg("--rate=500"),
+                pgbench::rate(
+                    pgbench::command(&primary, Some("create_drop_empty"), 1).arg("--rate=500"),
                     seconds,
                 );
                 lab.results.record(

@@ -8,6 +8,7 @@ use procfs::process::Process;
 
 use crate::lab::{GB, Lab, Place};
 use crate::load::{self, for_each};
+use crate::pgbench;
 use crate::results::Side::{Lazy, Stock};
 
 pub fn pacing(lab: &mut Lab) {
@@ -38,8 +39,8 @@ pub fn pacing(lab: &mut Lab) {
             let elapsed = start.elapsed().as_secs_f64();
             lab.results.record(rate, pool, Lazy, (db.stat("bytes_freed") >> 20) as f64 / elapsed);
         }
-        lab.results.judge(batch, lab.results.median(batch, pool, Lazy), 900.0..=1100.0);
-        lab.results.judge(rate, lab.results.median(rate, pool, Lazy), 180.0..=220.0);
+        lab.results.judge(batch, lab.results.samples(batch, pool, Lazy).clone(), 900.0..=1100.0);
+        lab.results.judge(rate, lab.results.samples(rate, pool, Lazy).clone(), 180.0..=220.0);
     }
 }
 
@@ -63,17 +64,17 @@ pub fn million(lab: &mut Lab) {
         let cpu = worker_cpu(&db, || std::thread::sleep(Duration::from_secs(seconds.into())));
         lab.results.record(idle, pool, Lazy, cpu);
         for _ in lab.few_turns().chunks(2) {
-            let mut pgbench = load::pgbench(&db, Some("create_drop"), 2);
-            let cpu = worker_cpu(&db, || _ = load::rate(pgbench.arg("--rate=1000"), seconds));
+            let mut pgbench = pgbench::command(&db, Some("create_drop"), 2);
+            let cpu = worker_cpu(&db, || _ = pgbench::rate(pgbench.arg("--rate=1000"), seconds));
             lab.results.record(busy, pool, Lazy, cpu);
         }
-        lab.results.judge(busy, lab.results.median(busy, pool, Lazy), ..=10.0);
+        lab.results.judge(busy, lab.results.samples(busy, pool, Lazy).clone(), ..=10.0);
 
         let worker = Process::new(db.pid_of("lazy_drop worker")).unwrap();
         let private_megabytes = || worker.status().unwrap().rssanon.unwrap() as f64 / 1024.0;
         let mut backlog = 0;
         let mut drop_many = |count: u32| {
-            let mut pgbench = load::pgbench(&db, Some("create_drop"), 4);
+            let mut pgbench = pgbench::command(&db, Some("create_drop"), 4);
             pgbench.args(["--transactions", &(count / 4).to_string()]);
             std::thread::scope(|scope| {
                 let (load, mut session) = (scope.spawn(|| run(&mut pgbench)), db.connect());
@@ -90,16 +91,12 @@ pub fn million(lab: &mut Lab) {
         lab.results.record("worker memory after a tenth of the drops (MB)", pool, Lazy, memory[0]);
         lab.results.record("worker memory at the end (MB)", pool, Lazy, memory[1]);
         lab.results.record("most graves waiting", pool, Lazy, backlog.into());
-        lab.results.record(
-            "fallbacks because a checkpoint had begun",
-            pool,
-            Lazy,
-            db.stat("fallbacks_overdue") as f64,
-        );
-        lab.results.judge("fallbacks", db.stat("fallbacks") as f64, ..=0.0);
+        let checkpoints = db.log().matches("checkpoint complete").count();
+        lab.results.record("checkpoints meanwhile", pool, Lazy, checkpoints as f64);
+        lab.results.judge("fallbacks", (db.stat("fallbacks") as f64).into(), ..=0.0);
         lab.results.judge(
             "worker memory at the end / after a tenth",
-            memory[1] / memory[0],
+            (memory[1] / memory[0]).into(),
             ..=1.5,
         );
     }
@@ -132,10 +129,9 @@ pub fn full_graveyard(lab: &mut Lab) {
             lab.results.record(start, pool, side, load::milliseconds(|| db.start()));
         }
         for case in [checkpoint, stop, start] {
-            let added =
-                lab.results.median(case, pool, Lazy) - lab.results.median(case, pool, Stock);
-            let what = format!("{case}: time added / stock's COMMIT");
-            lab.results.judge(what, added / lab.results.median(commit, pool, Stock), ..=1.0);
+            let median = |case, side| lab.results.samples(case, pool, side).median();
+            let added = (median(case, Lazy) - median(case, Stock)) / median(commit, Stock);
+            lab.results.judge(format!("{case}: time added / stock's COMMIT"), added.into(), ..=1.0);
         }
     }
 }
