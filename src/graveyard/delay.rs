@@ -5,7 +5,7 @@
 
 use super::grave::Record;
 use super::state::State;
-use crate::pg::checkpoint::Stage;
+use crate::pg::checkpoint::{Delayer, Stage};
 use crate::pg::{Lsn, wal};
 
 /// Whether a running checkpoint may count on buffers that replay could not rebuild.
@@ -31,12 +31,10 @@ impl PageWrites {
 
 impl State {
     /// Delays checkpoints for the graves of `record`, or returns false if one has slipped past.
-    ///
-    /// The flag rises before the redo pointer is read. A checkpoint that sets its pointer later
-    /// will see the flag, and one that set it earlier is seen here.
+    /// They may be overdue for a checkpoint that other graves hold, which then waits for them too.
     pub(super) fn delay_checkpoints_for(&mut self, record: Record) -> bool {
-        self.delay(Stage::Start, true);
-        let in_time = !record.is_overdue(wal::redo());
+        let passed = self.worker.as_mut().map(Delayer::hold_new_checkpoints);
+        let in_time = passed.is_some_and(|redo| !record.is_overdue(redo));
         if !in_time {
             self.match_delay_to_graves();
         }

@@ -12,7 +12,7 @@ use super::locks::Held;
 use super::{compat, wal};
 use crate::pg::Lsn;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Stage {
     /// Before the checkpoint writes any buffer.
     Start = pg_sys::DELAY_CHKPT_START as isize,
@@ -25,6 +25,9 @@ pub enum Stage {
 pub struct Delayer {
     proc: *mut PGPROC,
     pub pid: i32,
+    /// While the flag of [`Stage::Start`] is up, no checkpoint with a later redo pointer than this
+    /// has got past it.
+    passed: Lsn,
 }
 
 impl Delayer {
@@ -33,7 +36,7 @@ impl Delayer {
         // SAFETY: this process's own PGPROC, in which core keeps no id outside a transaction.
         unsafe {
             compat::local_transaction_id(pg_sys::MyProc).write_volatile(1);
-            Self { proc: pg_sys::MyProc, pid: pg_sys::MyProcPid }
+            Self { proc: pg_sys::MyProc, pid: pg_sys::MyProcPid, passed: Lsn::MAX }
         }
     }
 
@@ -48,8 +51,21 @@ impl Delayer {
     }
 
     pub fn delay(&mut self, stage: Stage, on: bool) {
-        let others = self.flags() & !(stage as c_int);
-        self.set_flags(if on { others | stage as c_int } else { others });
+        if on != self.delays(stage) {
+            self.set_flags(self.flags() ^ stage as c_int);
+            // The flag rises first. A checkpoint that sets its pointer later will see the flag, and
+            // one that set it earlier is seen here.
+            if on && stage == Stage::Start {
+                self.passed = wal::redo();
+            }
+        }
+    }
+
+    /// Raises the flag of [`Stage::Start`], and returns the redo pointer of the newest checkpoint
+    /// that may have got past it. Any later one is held, though it may have begun already.
+    pub fn hold_new_checkpoints(&mut self) -> Lsn {
+        self.delay(Stage::Start, true);
+        self.passed
     }
 
     /// Lets a waiting checkpoint go on if `may_pass` accepts its redo pointer.
@@ -58,7 +74,9 @@ impl Delayer {
     /// redo pointer is seen here, or it will note the new one and wait for the next call.
     pub fn let_checkpoint_pass(&mut self, may_pass: impl FnOnce(Lsn) -> bool) {
         let _lock = Held::proc_array();
-        if may_pass(wal::redo()) {
+        let redo = wal::redo();
+        if may_pass(redo) {
+            self.passed = redo;
             // SAFETY: the lender is alive, and only the holder of this handle writes the id.
             unsafe {
                 let id = compat::local_transaction_id(self.proc);

@@ -1,7 +1,7 @@
 //! A test for each invariant of `docs/design.md`. `make test-guards` takes out the code that each
 //! depends on, and sees it fail. Invariant 6 has `faults::error`, and 7 has the tests in `disk`.
 
-use harness::{Background, Cluster, Shutdown, Tolerate, run, wait_until};
+use harness::{Background, Cluster, Fault, Shutdown, Tolerate, run, wait_until};
 
 use crate::support::*;
 
@@ -71,6 +71,57 @@ fn a_checkpoint_does_not_wait_for_graves_that_came_after_it() {
     checkpoint.finish().unwrap();
     wait_for_grave(&db, "later", "waiting");
     db.check();
+}
+
+/// Stops a drop between its commit record and its hand-over, with an earlier grave still unreaped.
+fn drop_that_lags(db: &Cluster) -> (Fault, Background) {
+    pause(db);
+    let mut session = db.connect();
+    create_and_drop(&mut session, "earlier", 1);
+    create(&mut session, "lagging", 1);
+    let measured = db.stop_at("measured");
+    let statement = session.spawn("DROP TABLE lagging");
+    measured.reached();
+    (measured, statement)
+}
+
+#[test]
+fn a_checkpoint_that_is_held_already_waits_for_an_overdue_drop_too() {
+    let mut db = Cluster::lazy().start();
+    let (measured, statement) = drop_that_lags(&db);
+    let swept = db.stop_at("swept");
+    let checkpoint = begin_checkpoint(&db);
+    swept.reached();
+    measured.release();
+    statement.finish().unwrap();
+    assert_eq!(db.stat("fallbacks"), 0);
+
+    let swept = swept.again();
+    swept.reached();
+    wait_for_grave(&db, "lagging", "sweeping");
+    assert_checkpoint_is_held(&db, &checkpoint);
+    swept.release();
+    checkpoint.finish().unwrap();
+    db.restart(Shutdown::Immediate);
+    db.check_with(Tolerate::CRASH);
+}
+
+#[test]
+fn a_drop_that_a_checkpoint_has_got_past_is_left_to_core() {
+    let mut db = Cluster::lazy().start();
+    let (measured, statement) = drop_that_lags(&db);
+    let swept = db.stop_at("swept");
+    let checkpoint = begin_checkpoint(&db);
+    swept.reached();
+    // This keeps the flag up, so that the checkpoint passes by a change of the id.
+    create_and_drop(&mut db.connect(), "later", 1);
+    swept.release();
+    checkpoint.finish().unwrap();
+    measured.release();
+    statement.finish().unwrap();
+    assert_eq!(db.stat("fallbacks_overdue"), 1);
+    db.restart(Shutdown::Immediate);
+    db.check_with(Tolerate::CRASH);
 }
 
 #[test]
