@@ -47,10 +47,10 @@ pub fn is_late(age: Duration, max_delay: Option<Duration>) -> bool {
 /// The least steady rate that frees each grave before it is `max_delay` old, with a tenth to spare.
 /// `graves` gives their bytes and ages, oldest first.
 pub fn rate_to_meet(max_delay: Duration, graves: impl Iterator<Item = (u64, Duration)>) -> f64 {
-    let mut bytes_so_far = 0.0;
+    let (deadline, mut bytes_so_far) = (max_delay.mul_f64(0.9), 0.0);
     let rate_for = |(bytes, age): (u64, Duration)| {
         bytes_so_far += bytes.max(1) as f64;
-        bytes_so_far / max_delay.mul_f64(0.9).saturating_sub(age).as_secs_f64()
+        bytes_so_far / deadline.saturating_sub(age).as_secs_f64()
     };
     graves.map(rate_for).fold(0.0, f64::max)
 }

@@ -16,10 +16,7 @@ pub fn pacing(lab: &mut Lab) {
     let small = "time until a small drop behind it is freed (ms)";
     for pool in lab.sizes(&[GB]) {
         let server = lab.server(Lazy, pool, Place::Disk).set("lazy_drop.batch_size", 1000);
-        let db = server
-            .set("lazy_drop.shrink_rate", "200MB")
-            .set("lazy_drop.shrink_step", "16MB")
-            .start();
+        let db = server.set("lazy_drop.shrink_rate", "200MB").start();
         for _ in lab.few_turns().chunks(2) {
             load::create_big_table(&db, lab.scale(GB, 128));
             let mut session = db.connect();
