@@ -7,8 +7,7 @@ use crate::pg::local::Local;
 use crate::pg::{GB, process, storage};
 use crate::settings;
 
-/// No disk loses `MARGIN` in the time that a reading is kept; if one does, the worker's next tick
-/// frees what was let in.
+/// No writer fills `MARGIN` in the time that a reading is kept.
 const KEPT_FOR: Duration = Duration::from_millis(50);
 const MARGIN: u64 = GB;
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::pg::BLOCK;
+use crate::pg::{BLOCK, MB};
 
 /// Keeps a flow of bytes at a rate, against a running total, so that errors do not add up.
 #[derive(Default)]
@@ -37,6 +37,11 @@ impl Pacer {
 /// The bytes to free at a time: `shrink_step`, or a second's worth if that is less.
 pub fn step(shrink_step: u64, rate: f64) -> u64 {
     shrink_step.min(rate as u64).max(BLOCK)
+}
+
+/// A small `shrink_step` must not slow down work that is urgent.
+pub fn unpaced_step(shrink_step: u64) -> u64 {
+    shrink_step.max(64 * MB)
 }
 
 /// Half way to `max_delay` a pause no longer holds, and a grave that is still unreaped is hurried.

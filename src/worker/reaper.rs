@@ -70,7 +70,9 @@ impl Reaper {
         if wait.is_zero() {
             let gently = !unpaced && !orders.crowded;
             let count = if gently { PACED_UNLINKS } else { UNPACED_UNLINKS };
-            let freed = round.unlink_some(count, pace::step(settings::shrink_step(), rate));
+            let step = settings::shrink_step();
+            let limit = if unpaced { pace::unpaced_step(step) } else { pace::step(step, rate) };
+            let freed = round.unlink_some(count, limit);
             if !unpaced {
                 self.pacer.charge(freed);
                 self.bytes_freed += freed;

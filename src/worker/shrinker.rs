@@ -9,11 +9,8 @@ use crate::graveyard::grave::Grave;
 use crate::graveyard::queue::SlotId;
 use crate::graveyard::state::Urgency;
 use crate::graveyard::{self, remains};
-use crate::pg::MB;
-use crate::{fault, settings};
 
-/// A small `shrink_step` must not slow down work that is urgent.
-const LEAST_UNPACED_STEP: u64 = 64 * MB;
+use crate::{fault, settings};
 
 #[derive(Default)]
 pub struct Shrinker {
@@ -50,7 +47,7 @@ impl Shrinker {
             (0..self.graves.len()).filter(|&index| reason(index).is_some()).collect();
         if let Some(&first) = urgent.first() {
             self.urgency = reason(first);
-            self.shrink(urgent, settings::shrink_step().max(LEAST_UNPACED_STEP));
+            self.shrink(urgent, pace::unpaced_step(settings::shrink_step()));
             return next(Duration::ZERO);
         }
         self.urgency = (rate > set_rate).then_some(Urgency::MaxDelay);
