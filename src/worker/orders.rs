@@ -82,6 +82,11 @@ impl Orders {
         }
     }
 
+    /// False if [`Self::reason_to_free`] would be None for every grave.
+    pub fn may_hurry_freeing(&self) -> bool {
+        !settings::enabled() || !self.low_devices.is_empty() || !self.demands.is_empty()
+    }
+
     /// Why a reaped grave's files must be freed at once, paused or not.
     pub fn reason_to_free(&self, grave: &Grave) -> Option<Urgency> {
         if !settings::enabled() {

@@ -1,5 +1,7 @@
 //! Frees the renamed files of reaped graves, a step at a time.
 
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
 use std::time::Duration;
 
 use super::orders::Orders;
@@ -10,6 +12,7 @@ use crate::graveyard::queue::SlotId;
 use crate::graveyard::state::Urgency;
 use crate::graveyard::{self, remains};
 
+use crate::pg::process;
 use crate::{fault, settings};
 
 #[derive(Default)]
@@ -43,28 +46,33 @@ impl Shrinker {
         let next = |after| Some(Next { after, activity: Activity::Shrinking });
 
         let reason = |index: usize| orders.reason_to_free(&self.graves[index].1);
-        let urgent: Vec<_> =
-            (0..self.graves.len()).filter(|&index| reason(index).is_some()).collect();
+        let suspects = if orders.may_hurry_freeing() { self.graves.len() } else { 0 };
+        let urgent: Vec<_> = (0..suspects).filter(|&index| reason(index).is_some()).collect();
         if let Some(&first) = urgent.first() {
             self.urgency = reason(first);
-            self.shrink(urgent, pace::unpaced_step(settings::shrink_step()));
+            self.shrink(urgent.into_iter(), pace::unpaced_step(settings::shrink_step()));
             return next(Duration::ZERO);
         }
         self.urgency = (rate > set_rate).then_some(Urgency::MaxDelay);
         if self.graves.is_empty() || rate == 0.0 {
             return None;
         }
-        if wait.is_zero() {
-            // Smallest first, so that a huge grave holds up no other; oldest first against the
-            // clock.
-            let mut order: Vec<_> = (0..self.graves.len()).collect();
-            if self.urgency.is_none() {
-                order.sort_by_key(|&index| self.graves[index].1.bytes);
-            }
-            let freed = self.shrink(order, pace::step(settings::shrink_step(), rate));
-            self.pacer.charge(freed);
+        if !wait.is_zero() {
+            return next(wait);
         }
-        next(wait)
+        // Smallest first, so that a huge grave holds up no other; oldest first against the clock.
+        // A step needs only the first few, so they are not sorted.
+        let rank = |grave: &Grave| if self.urgency.is_none() { grave.bytes } else { 0 };
+        let ranks = self.graves.iter().map(|(_, grave)| rank(grave));
+        let mut heap: BinaryHeap<_> = ranks.zip(0..).map(Reverse).collect();
+        let order = std::iter::from_fn(|| heap.pop()).map(|Reverse((_, index))| index);
+        let freed = self.shrink(order, pace::step(settings::shrink_step(), rate));
+        self.pacer.charge(freed);
+        next(if self.graves.is_empty() {
+            Duration::ZERO
+        } else {
+            self.pacer.wait(process::now(), rate)
+        })
     }
 
     fn rate_for_max_delay(&self, orders: &Orders) -> f64 {
@@ -80,7 +88,7 @@ impl Shrinker {
     }
 
     /// Frees about `limit` bytes from the graves at the given indexes, and returns how many it did.
-    fn shrink(&mut self, order: Vec<usize>, limit: u64) -> u64 {
+    fn shrink(&mut self, order: impl Iterator<Item = usize>, limit: u64) -> u64 {
         let mut freed = 0;
         for index in order {
             let (id, grave) = &mut self.graves[index];
