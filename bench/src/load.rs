@@ -2,10 +2,13 @@
 
 use std::fs::{self, File};
 
-use std::time::Instant;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use harness::{Cluster, Session};
 use procfs::process::Process;
+use rustix::fs::{Advice, fadvise};
 use rustix::thread::{CpuSet, Pid, sched_getaffinity, sched_getcpu, sched_setaffinity};
 
 pub fn milliseconds(work: impl FnOnce()) -> f64 {
@@ -74,17 +77,47 @@ pub fn create_big_table(db: &Cluster, megabytes: u64) {
     ]);
 }
 
+/// The first segment of a relation.
+fn file_of(db: &Cluster, relation: &str) -> PathBuf {
+    db.data_dir().join(db.value::<String>(&format!("SELECT pg_relation_filepath('{relation}')")))
+}
+
+fn segment(first: &Path, number: usize) -> PathBuf {
+    if number == 0 { first.into() } else { first.with_extension(number.to_string()) }
+}
+
+/// Takes a relation's files out of the kernel's cache.
+pub fn uncache(db: &Cluster, relation: &str) {
+    let first = file_of(db, relation);
+    for file in (0..).map_while(|number| File::open(segment(&first, number)).ok()) {
+        fadvise(file, 0, None, Advice::DontNeed).unwrap();
+    }
+}
+
+/// Waits, for a minute at most, until no small flush has stalled for five seconds. After a big table
+/// is made or dropped, a disk may stay busy for longer than `sync` does.
+pub fn wait_for_calm_disk(folder: &Path) {
+    let probe = tempfile::tempfile_in(folder).unwrap();
+    let (start, mut last_stall) = (Instant::now(), Instant::now());
+    while last_stall.elapsed().as_secs() < 5 && start.elapsed().as_secs() < 60 {
+        probe.write_all_at(&[0; 8192], 0).unwrap();
+        if milliseconds(|| probe.sync_data().unwrap()) > 15.0 {
+            last_stall = Instant::now();
+        }
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}
+
 /// Fills the pool with a table of empty blocks, in sparse files that take no space.
 pub fn fill_pool(db: &Cluster, megabytes: u64) {
     db.run("CREATE EXTENSION pg_prewarm; CREATE TABLE filler () WITH (autovacuum_enabled = off)");
-    let first = db.data_dir().join(db.value::<String>("SELECT pg_relation_filepath('filler')"));
+    let first = file_of(db, "filler");
     let owner = fs::metadata(&first).unwrap();
-    for (segment, start) in (0..megabytes).step_by(1024).enumerate() {
-        use std::os::unix::fs::MetadataExt;
-        let path =
-            if segment == 0 { first.clone() } else { first.with_extension(segment.to_string()) };
+    for (number, start) in (0..megabytes).step_by(1024).enumerate() {
+        let path = segment(&first, number);
         File::create(&path).unwrap().set_len((megabytes - start).min(1024) << 20).unwrap();
         std::os::unix::fs::chown(path, Some(owner.uid()), Some(owner.gid())).unwrap();
     }
     db.run("SELECT pg_prewarm('filler')");
+    uncache(db, "filler");
 }

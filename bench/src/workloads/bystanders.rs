@@ -103,6 +103,16 @@ pub fn beside_small_drops(lab: &mut Lab) {
 }
 
 pub fn beside_big_drop(lab: &mut Lab) {
+    beside_table(lab, |_| {});
+}
+
+/// The table is in the pool but not in the kernel's cache, so its drop frees disk space and no
+/// memory. A virtual machine that hands free memory back to its host stalls its disk meanwhile.
+pub fn beside_pooled_drop(lab: &mut Lab) {
+    beside_table(lab, |db| load::uncache(db, "big"));
+}
+
+fn beside_table(lab: &mut Lab, prepare: fn(&Cluster)) {
     for pool in lab.sizes(&[8 * GB]) {
         let oltp = Oltp::start(lab, pool, Place::Disk);
         let (db, size) = (&oltp.db, lab.scale(3 * GB, 16));
@@ -116,11 +126,15 @@ pub fn beside_big_drop(lab: &mut Lab) {
             // A turn with no drops leaves its table to the next.
             if db.connect().holds("SELECT to_regclass('big') IS NULL") {
                 load::create_big_table(db, size);
+                prepare(db);
                 // The update writes the full-page images that the checkpoint has made due.
                 db.run(
                     "DELETE FROM big; UPDATE pgbench_accounts SET abalance = 0 WHERE aid % 30 = 0",
                 );
                 run(&mut Command::new("sync"));
+            }
+            if !lab.options.quick {
+                load::wait_for_calm_disk(&lab.options.places.disk);
             }
             oltp.observe(lab, side, seconds, "DROP TABLE big", &[lab.scale(2, 1)]);
             if db.stat("graves_waiting") > 0 {

@@ -29,6 +29,11 @@ const ALL: &[Workload] = &[
     workload("bulk", "Many relations at once", many_tables::bulk),
     workload("beside-drops", "OLTP beside a drop each second", bystanders::beside_small_drops),
     workload("beside-big-drop", "OLTP beside one big drop", bystanders::beside_big_drop),
+    workload(
+        "beside-pooled-drop",
+        "OLTP beside one big drop that frees no memory",
+        bystanders::beside_pooled_drop,
+    ),
     workload("no-drops", "pgbench with no drops", bystanders::no_drops),
     workload("pacing", "The pace against its settings", worker::pacing),
     workload("million", "A million drops", worker::million),

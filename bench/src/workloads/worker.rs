@@ -1,6 +1,7 @@
 //! The worker itself: its pace, what it costs over a long run, and what a backlog adds to a
 //! checkpoint.
 
+use std::fs::File;
 use std::time::{Duration, Instant};
 
 use harness::{Cluster, Shutdown, run};
@@ -16,7 +17,10 @@ pub fn pacing(lab: &mut Lab) {
     let small = "time until a small drop behind it is freed (ms)";
     for pool in lab.sizes(&[GB]) {
         let server = lab.server(Lazy, pool, Place::Disk).set("lazy_drop.batch_size", 1000);
-        let db = server.set("lazy_drop.shrink_rate", "200MB").start();
+        let db = server
+            .set("lazy_drop.shrink_rate", "200MB")
+            .set("max_locks_per_transaction", 256)
+            .start();
         for _ in lab.few_turns().chunks(2) {
             load::create_big_table(&db, lab.scale(GB, 128));
             let mut session = db.connect();
@@ -38,7 +42,32 @@ pub fn pacing(lab: &mut Lab) {
         }
         lab.results.judge(batch, lab.results.samples(batch, pool, Lazy).clone(), 900.0..=1100.0);
         lab.results.judge(rate, lab.results.samples(rate, pool, Lazy).clone(), 180.0..=220.0);
+        pace_with_many_graves(lab, &db, pool);
     }
+}
+
+/// The files are sparse, so the CPU time is that of choosing among the graves.
+fn pace_with_many_graves(lab: &mut Lab, db: &Cluster, pool: u64) {
+    let [rate, cpu] = ["MB freed a second, from 5,000 tables", "worker CPU meanwhile (%)"];
+    let mut session = db.connect();
+    let tables = for_each(lab.scale(5000, 200), "CREATE TABLE many.t# ()");
+    session.run(&format!("CREATE SCHEMA many; {tables}"));
+    let paths =
+        "SELECT pg_relation_filepath(oid) FROM pg_class WHERE relnamespace = 'many'::regnamespace";
+    for (n, path) in (0..).zip(session.run(paths)) {
+        let file = File::options().write(true).open(db.data_dir().join(path)).unwrap();
+        file.set_len((1 << 20) + n * 37 % 128 * 8192).unwrap();
+    }
+    session.run("DROP SCHEMA many CASCADE");
+    session.wait_for("SELECT bool_and(state = 'shrinking') IS NOT false FROM lazy_drop.graveyard");
+    for _ in lab.few_turns().chunks(2) {
+        let (start, before) = (Instant::now(), db.stat("bytes_freed"));
+        let busy = worker_cpu(db, || std::thread::sleep(Duration::from_secs(lab.scale(2, 0))));
+        let freed = ((db.stat("bytes_freed") - before) >> 20) as f64;
+        lab.results.record(rate, pool, Lazy, freed / start.elapsed().as_secs_f64());
+        lab.results.record(cpu, pool, Lazy, busy);
+    }
+    lab.results.judge(rate, lab.results.samples(rate, pool, Lazy).clone(), 180.0..=220.0);
 }
 
 /// The worker's CPU time while `work` runs, in percent of one core.
