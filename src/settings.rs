@@ -16,7 +16,7 @@ static ON_COMMIT_DELETE_ROWS: GucSetting<bool> = GucSetting::<bool>::new(true);
 static LOG_DROPS: GucSetting<bool> = GucSetting::<bool>::new(false);
 static BATCH_SIZE: GucSetting<i32> = GucSetting::<i32>::new(512);
 static BATCH_PAUSE: GucSetting<i32> = GucSetting::<i32>::new(2);
-static SHRINK_STEP: GucSetting<i32> = GucSetting::<i32>::new((MB / BLOCK) as i32);
+static SHRINK_STEP: GucSetting<i32> = GucSetting::<i32>::new((MB / 2 / BLOCK) as i32);
 /// A real number: as an integer, `500kB` would be rounded to 0, which means no limit.
 static SHRINK_RATE: GucSetting<f64> = GucSetting::<f64>::new(128.0);
 static MAX_DELAY: GucSetting<i32> = GucSetting::<i32>::new(3600);
