@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use harness::{Cluster, run};
+use harness::{Cluster, Shutdown, run};
 
 use crate::lab::{GB, Lab, Place, switch};
 use crate::load;
@@ -150,14 +150,21 @@ fn beside_table(lab: &mut Lab, prepare: fn(&Cluster)) {
 
 pub fn no_drops(lab: &mut Lab) {
     for pool in lab.sizes(&[GB]) {
-        let pair = lab.pair(pool, Place::Memory, |server| server);
+        let mut pair = lab.pair(pool, Place::Memory, |server| server);
         pair.0.iter().for_each(|db| pgbench::create_tables(db, lab.scale(10, 1)));
         for (case, script) in
             [("read-write (tps)", "--builtin=tpcb-like"), ("-S (tps)", "--builtin=select-only")]
         {
-            for side in lab.many_turns(6) {
-                let rate = pgbench::rate(pgbench::command(pair.of(side), None, 4).arg(script), 1);
-                lab.results.record(case, pool, side, rate);
+            let rate = |db: &Cluster| pgbench::rate(pgbench::command(db, None, 4).arg(script), 1);
+            for turns in lab.many_turns(8).chunks(8) {
+                // Each start lays a server out anew in memory, which could favour one for good.
+                for db in &mut pair.0 {
+                    db.restart(Shutdown::Fast);
+                    rate(db);
+                }
+                for &side in turns {
+                    lab.results.record(case, pool, side, rate(pair.of(side)));
+                }
             }
             let ratio = lab.results.ratio(case, pool);
             let noise = ratio.noise().max(0.01);
