@@ -11,7 +11,6 @@ use crate::graveyard::grave::Grave;
 use crate::graveyard::queue::SlotId;
 use crate::graveyard::state::Urgency;
 use crate::graveyard::{self, remains};
-
 use crate::pg::process;
 use crate::{fault, settings};
 
