@@ -73,8 +73,9 @@ fn a_checkpoint_does_not_wait_for_graves_that_came_after_it() {
     db.check();
 }
 
-/// Stops a drop between its commit record and its hand-over, with an earlier grave still unreaped.
-fn drop_that_lags(db: &Cluster) -> (Fault, Background) {
+/// Stops a drop between its commit record and its hand-over. Then begins a checkpoint, and stops the
+/// worker in the round for an earlier grave, which holds it.
+fn drop_that_lags(db: &Cluster) -> ([Fault; 2], [Background; 2]) {
     pause(db);
     let mut session = db.connect();
     create_and_drop(&mut session, "earlier", 1);
@@ -82,16 +83,16 @@ fn drop_that_lags(db: &Cluster) -> (Fault, Background) {
     let measured = db.stop_at("measured");
     let statement = session.spawn("DROP TABLE lagging");
     measured.reached();
-    (measured, statement)
+    let swept = db.stop_at("swept");
+    let checkpoint = begin_checkpoint(db);
+    swept.reached();
+    ([measured, swept], [statement, checkpoint])
 }
 
 #[test]
 fn a_checkpoint_that_is_held_already_waits_for_an_overdue_drop_too() {
     let mut db = Cluster::lazy().start();
-    let (measured, statement) = drop_that_lags(&db);
-    let swept = db.stop_at("swept");
-    let checkpoint = begin_checkpoint(&db);
-    swept.reached();
+    let ([measured, swept], [statement, checkpoint]) = drop_that_lags(&db);
     measured.release();
     statement.finish().unwrap();
     assert_eq!(db.stat("fallbacks"), 0);
@@ -109,10 +110,7 @@ fn a_checkpoint_that_is_held_already_waits_for_an_overdue_drop_too() {
 #[test]
 fn a_drop_that_a_checkpoint_has_got_past_is_left_to_core() {
     let mut db = Cluster::lazy().start();
-    let (measured, statement) = drop_that_lags(&db);
-    let swept = db.stop_at("swept");
-    let checkpoint = begin_checkpoint(&db);
-    swept.reached();
+    let ([measured, swept], [statement, checkpoint]) = drop_that_lags(&db);
     // This keeps the flag up, so that the checkpoint passes by a change of the id.
     create_and_drop(&mut db.connect(), "later", 1);
     swept.release();
