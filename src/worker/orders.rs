@@ -12,6 +12,33 @@ use crate::pg::report::Report;
 use crate::pg::{MB, process};
 use crate::settings;
 
+/// A reason to reap and free some graves at once, paused or not.
+#[derive(Clone, Copy)]
+pub enum Hurry {
+    Disabled,
+    LowDisk { device: u64 },
+    Demand(Scope),
+}
+
+impl Hurry {
+    pub fn covers(self, grave: &Grave) -> bool {
+        match self {
+            Self::Disabled => true,
+            Self::LowDisk { device } => grave.device == device,
+            Self::Demand(scope) => scope.waits_for(grave),
+        }
+    }
+
+    pub fn urgency(self) -> Urgency {
+        match self {
+            Self::Disabled => Urgency::Disabled,
+            Self::LowDisk { .. } => Urgency::LowDisk,
+            Self::Demand(Scope::BornBy(_)) => Urgency::Drain,
+            Self::Demand(_) => Urgency::Gate,
+        }
+    }
+}
+
 #[derive(Default)]
 pub struct Orders {
     pub now: Duration,
@@ -24,8 +51,8 @@ pub struct Orders {
     pub crowded: bool,
     /// A round must hold back the end of checkpoints, and therefore not dawdle.
     pub hold_completion: bool,
-    low_devices: Vec<u64>,
-    demands: Vec<Scope>,
+    /// The most pressing first.
+    pub hurries: Vec<Hurry>,
 }
 
 impl Orders {
@@ -41,6 +68,7 @@ impl Orders {
         let overdue = state.let_checkpoint_pass();
         let oldest = state.queue.unreaped().map(|backlog| backlog.oldest);
         let debts = state.queue.debts().all().to_vec();
+        let demands = state.demands.pressing();
         let mut orders = Self {
             now,
             paused: state.is_paused(),
@@ -48,12 +76,13 @@ impl Orders {
             waiting_since: state.queue.waiting().map(|backlog| backlog.oldest),
             crowded: state.queue.len() * 4 >= state.queue.capacity(),
             hold_completion,
-            low_devices: Vec::new(),
-            demands: state.demands.pressing(),
+            hurries: Vec::new(),
         };
         drop(state);
 
-        orders.low_devices = low_devices(&debts);
+        orders.hurries.extend((!settings::enabled()).then_some(Hurry::Disabled));
+        orders.hurries.extend(low_disks(&debts));
+        orders.hurries.extend(demands.into_iter().map(Hurry::Demand));
         orders.reap_now = oldest.and_then(|oldest| orders.reason_to_reap(overdue, oldest));
         Some(orders)
     }
@@ -68,39 +97,13 @@ impl Orders {
 
     /// One urgent grave hurries them all, since they share their sweep.
     fn reason_to_reap(&self, overdue: bool, oldest: Duration) -> Option<Urgency> {
-        if !settings::enabled() {
-            Some(Urgency::Disabled)
-        } else if !self.low_devices.is_empty() {
-            Some(Urgency::LowDisk)
-        } else if overdue {
-            Some(Urgency::Checkpoint)
-        } else if let Some(&scope) = self.demands.first() {
-            Some(urgency_of(scope))
-        } else {
-            let late = pace::is_late(self.now.saturating_sub(oldest), settings::max_delay());
-            late.then_some(Urgency::MaxDelay)
+        match self.hurries.first() {
+            None | Some(Hurry::Demand(_)) if overdue => Some(Urgency::Checkpoint),
+            Some(hurry) => Some(hurry.urgency()),
+            None => pace::is_late(self.now.saturating_sub(oldest), settings::max_delay())
+                .then_some(Urgency::MaxDelay),
         }
     }
-
-    /// False if [`Self::reason_to_free`] would be None for every grave.
-    pub fn may_hurry_freeing(&self) -> bool {
-        !settings::enabled() || !self.low_devices.is_empty() || !self.demands.is_empty()
-    }
-
-    /// Why a reaped grave's files must be freed at once, paused or not.
-    pub fn reason_to_free(&self, grave: &Grave) -> Option<Urgency> {
-        if !settings::enabled() {
-            Some(Urgency::Disabled)
-        } else if self.low_devices.contains(&grave.device) {
-            Some(Urgency::LowDisk)
-        } else {
-            self.demands.iter().copied().find(|scope| scope.waits_for(grave)).map(urgency_of)
-        }
-    }
-}
-
-fn urgency_of(scope: Scope) -> Urgency {
-    if matches!(scope, Scope::BornBy(_)) { Urgency::Drain } else { Urgency::Gate }
 }
 
 /// True while WAL may lack full-page images.
@@ -112,7 +115,7 @@ fn follow_page_writes() -> bool {
 }
 
 /// The file systems with graves that are below their reserve. One that cannot be asked counts too.
-fn low_devices(debts: &[Debt]) -> Vec<u64> {
+fn low_disks(debts: &[Debt]) -> Vec<Hurry> {
     let is_low = |debt: &&Debt| {
         let reserve =
             debts::reserve(debts::on_device(debts, debt.device), settings::min_free_space());
@@ -136,5 +139,5 @@ fn low_devices(debts: &[Debt]) -> Vec<u64> {
         }
         free.unwrap_or(0) < reserve
     };
-    debts.iter().filter(is_low).map(|debt| debt.device).collect()
+    debts.iter().filter(is_low).map(|debt| Hurry::LowDisk { device: debt.device }).collect()
 }

@@ -1,10 +1,9 @@
 //! Frees the renamed files of reaped graves, a step at a time.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::orders::Orders;
+use super::orders::{Hurry, Orders};
 use super::pace::{self, Pacer};
 use super::{Activity, Next};
 use crate::graveyard::grave::Grave;
@@ -14,12 +13,22 @@ use crate::graveyard::{self, remains};
 use crate::pg::process;
 use crate::{fault, settings};
 
+/// Finding the rate for `max_delay` reads every grave. It is kept this long for each of them, so
+/// that it takes the same small share of the time for any number.
+const RATE_KEPT_PER_GRAVE: Duration = Duration::from_micros(2);
+
+/// Sorts graves by when they were born.
+type Key = (Duration, SlotId);
+
 #[derive(Default)]
 pub struct Shrinker {
-    /// Oldest first.
-    graves: Vec<(SlotId, Grave)>,
+    graves: BTreeMap<Key, Grave>,
+    /// The same graves, by the bytes that are left of them.
+    by_size: BTreeSet<(u64, Key)>,
     pacer: Pacer,
     urgency: Option<Urgency>,
+    /// The rate that meets `max_delay`, and when it was found.
+    needed_rate: (f64, Duration),
 }
 
 impl Shrinker {
@@ -35,21 +44,14 @@ impl Shrinker {
     /// Takes one step, if one is due. None if there is nothing to do, or a pause forbids it.
     pub fn advance(&mut self, orders: &Orders) -> Option<Next> {
         let arrivals = graveyard::lock().queue.take_reaped();
-        if !arrivals.is_empty() {
-            self.graves.extend(arrivals);
-            self.graves.sort_by_key(|(_, grave)| grave.born);
-        }
+        arrivals.into_iter().for_each(|(id, grave)| self.add(id, grave));
         let set_rate = if orders.paused { 0.0 } else { settings::shrink_rate() };
         let rate = set_rate.max(self.rate_for_max_delay(orders));
         let wait = self.pacer.wait(orders.now, rate);
         let next = |after| Some(Next { after, activity: Activity::Shrinking });
 
-        let reason = |index: usize| orders.reason_to_free(&self.graves[index].1);
-        let suspects = if orders.may_hurry_freeing() { self.graves.len() } else { 0 };
-        let urgent: Vec<_> = (0..suspects).filter(|&index| reason(index).is_some()).collect();
-        if let Some(&first) = urgent.first() {
-            self.urgency = reason(first);
-            self.shrink(urgent.into_iter(), pace::unpaced_step(settings::shrink_step()));
+        if let Some(hurry) = orders.hurries.iter().find(|&&hurry| self.free_at_once(hurry)) {
+            self.urgency = Some(hurry.urgency());
             return next(Duration::ZERO);
         }
         self.urgency = (rate > set_rate).then_some(Urgency::MaxDelay);
@@ -60,12 +62,11 @@ impl Shrinker {
             return next(wait);
         }
         // Smallest first, so that a huge grave holds up no other; oldest first against the clock.
-        // A step needs only the first few, so they are not sorted.
-        let rank = |grave: &Grave| if self.urgency.is_none() { grave.bytes } else { 0 };
-        let ranks = self.graves.iter().map(|(_, grave)| rank(grave));
-        let mut heap: BinaryHeap<_> = ranks.zip(0..).map(Reverse).collect();
-        let order = std::iter::from_fn(|| heap.pop()).map(|Reverse((_, index))| index);
-        let freed = self.shrink(order, pace::step(settings::shrink_step(), rate));
+        let freed =
+            self.shrink(pace::step(settings::shrink_step(), rate), |this| match this.urgency {
+                None => this.by_size.first().map(|&(_, key)| key),
+                Some(_) => this.graves.keys().next().copied(),
+            });
         self.pacer.charge(freed);
         next(if self.graves.is_empty() {
             Duration::ZERO
@@ -74,34 +75,53 @@ impl Shrinker {
         })
     }
 
-    fn rate_for_max_delay(&self, orders: &Orders) -> f64 {
-        let ages = || {
-            self.graves
-                .iter()
-                .map(|(_, grave)| (grave.bytes, orders.now.saturating_sub(grave.born)))
-        };
-        let is_late =
-            ages().next().is_some_and(|(_, age)| pace::is_late(age, settings::max_delay()));
-        let max_delay = settings::max_delay().filter(|_| is_late || !orders.paused);
-        max_delay.map_or(0.0, |max_delay| pace::rate_to_meet(max_delay, ages()))
+    fn add(&mut self, id: SlotId, grave: Grave) {
+        self.by_size.insert((grave.bytes, (grave.born, id)));
+        self.graves.insert((grave.born, id), grave);
     }
 
-    /// Frees about `limit` bytes from the graves at the given indexes, and returns how many it did.
-    fn shrink(&mut self, order: impl Iterator<Item = usize>, limit: u64) -> u64 {
+    fn rate_for_max_delay(&mut self, orders: &Orders) -> f64 {
+        let age = |grave: &Grave| orders.now.saturating_sub(grave.born);
+        let oldest = self.graves.values().next();
+        let is_late = oldest.is_some_and(|grave| pace::is_late(age(grave), settings::max_delay()));
+        let Some(max_delay) = settings::max_delay().filter(|_| is_late || !orders.paused) else {
+            return 0.0;
+        };
+        if orders.now >= self.needed_rate.1 + RATE_KEPT_PER_GRAVE * self.graves.len() as u32 {
+            let graves = self.graves.values().map(|grave| (grave.bytes, age(grave)));
+            self.needed_rate = (pace::rate_to_meet(max_delay, graves), orders.now);
+        }
+        self.needed_rate.0
+    }
+
+    /// Takes a large step for the graves that `hurry` covers. False if there are none.
+    fn free_at_once(&mut self, hurry: Hurry) -> bool {
+        let mut last = None;
+        self.shrink(pace::unpaced_step(settings::shrink_step()), |this| {
+            let mut rest = this.graves.range(last.unwrap_or_default()..);
+            last = Some(*rest.find(|(_, grave)| hurry.covers(grave))?.0);
+            last
+        });
+        last.is_some()
+    }
+
+    /// Frees about `limit` bytes from the graves that `choose` names, and returns how many it did.
+    fn shrink(&mut self, limit: u64, mut choose: impl FnMut(&Self) -> Option<Key>) -> u64 {
         let mut freed = 0;
-        for index in order {
-            let (id, grave) = &mut self.graves[index];
-            freed += remains::shrink(grave, limit - freed);
+        while freed < limit
+            && let Some(key @ (_, id)) = choose(self)
+            && let Some(mut grave) = self.graves.remove(&key)
+        {
+            self.by_size.remove(&(grave.bytes, key));
+            freed += remains::shrink(&mut grave, limit - freed);
             fault::point("shrunk");
-            match grave.renamed {
-                0 => graveyard::lock().queue.release(*id),
-                _ => graveyard::lock().queue.set_bytes(*id, grave.bytes),
-            }
-            if freed >= limit {
-                break;
+            if grave.renamed == 0 {
+                graveyard::lock().queue.release(id);
+            } else {
+                graveyard::lock().queue.set_bytes(id, grave.bytes);
+                self.add(id, grave);
             }
         }
-        self.graves.retain(|(_, grave)| grave.renamed > 0);
         freed
     }
 }
