@@ -33,8 +33,9 @@ pub fn measure(grave: &mut Grave) -> io::Result<()> {
     let main = storage::path(grave.locator);
     let first = fs::metadata(&main)?;
     let fork_bytes = |&suffix: &&str| {
-        fork_size(|segment| {
-            fs::metadata(segment_path(&main, suffix, segment)).map_or(0, |file| file.len())
+        fork_size(|segment| match (suffix, segment) {
+            ("", 0) => first.len(),
+            _ => fs::metadata(segment_path(&main, suffix, segment)).map_or(0, |file| file.len()),
         })
     };
     (grave.device, grave.worth_renaming) = (first.dev(), is_worth_renaming(&first));
