@@ -153,9 +153,19 @@ impl Results {
         self.judge(what, growth, ..=most);
     }
 
+    pub fn judge_cost(&mut self, case: &str, pool_mb: u64, most: f64) {
+        let what = format!("{case}: lazy_drop / stock at {}", pool_name(pool_mb));
+        self.judge(what, self.ratio(case, pool_mb), ..=most);
+    }
+
     pub fn judge_gain(&mut self, case: &str, pool_mb: u64, least: f64) {
         let what = format!("{case}: stock / lazy_drop at {}", pool_name(pool_mb));
         self.judge(what, self.gain(case, pool_mb), least..);
+    }
+
+    /// Holds a figure of lazy_drop's own against a target.
+    pub fn judge_figure(&mut self, case: &str, pool_mb: u64, wanted: impl RangeBounds<f64>) {
+        self.judge(case, self.samples(case, pool_mb, Side::Lazy).clone(), wanted);
     }
 
     /// Holds a median against a target. A miss is reported, and fails nothing.

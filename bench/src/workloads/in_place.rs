@@ -4,7 +4,7 @@ use harness::Session;
 
 use crate::lab::{GB, Lab, Pair, Place};
 use crate::load::{self, for_each};
-use crate::results::{Side, pool_name};
+use crate::results::Side;
 use crate::samples::Samples;
 
 pub fn repeated_truncate(lab: &mut Lab) {
@@ -31,11 +31,7 @@ fn truncate_repeatedly(lab: &mut Lab, case: &str, sizes: &[u64], place: Place) {
     if let [least, .., most] = sizes[..] {
         lab.results.judge_gain(case, most, 10.0);
         lab.results.judge_growth(case, [least, most], 1.5);
-        lab.results.judge(
-            format!("{case}: lazy_drop / stock at {}", pool_name(least)),
-            lab.results.ratio(case, least),
-            ..=1.0,
-        );
+        lab.results.judge_cost(case, least, 1.0);
     }
 }
 
@@ -65,7 +61,7 @@ pub fn trim(lab: &mut Lab) {
             );
             lab.results.record(case, pool, side, time);
         }
-        lab.results.judge("lazy_drop / stock", lab.results.ratio(case, pool), ..=0.2);
+        lab.results.judge_cost(case, pool, 0.2);
     }
 }
 

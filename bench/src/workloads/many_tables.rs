@@ -1,6 +1,6 @@
 //! Dropping many small tables, one by one and all at once.
 
-use harness::Cluster;
+use harness::{Cluster, Session};
 
 use crate::lab::{GB, Lab, Place, switch};
 use crate::load::{self, for_each};
@@ -47,12 +47,58 @@ pub fn thousand(lab: &mut Lab) {
     }
 }
 
+/// The ways in which one transaction drops all tables of the schema `doomed`.
+#[derive(Clone, Copy)]
+enum Bulk {
+    OneByOne,
+    Cascade,
+}
+
+impl Bulk {
+    const ALL: [Self; 2] = [Self::OneByOne, Self::Cascade];
+
+    /// The name of the whole transaction's figure, and that of its COMMIT's.
+    fn cases(self, thousands: u64) -> [String; 2] {
+        let how = match self {
+            Self::OneByOne => "a DROP TABLE for each",
+            Self::Cascade => "DROP SCHEMA CASCADE",
+        };
+        ["one transaction", "its COMMIT"]
+            .map(|part| format!("{part}, {thousands},000 tables, {how} (ms)"))
+    }
+
+    /// Makes and drops the tables, and returns the times that [`Self::cases`] names.
+    fn measure(self, db: &Cluster, count: u64) -> [f64; 2] {
+        let tables = for_each(count, "CREATE TABLE doomed.t# AS SELECT 1 AS id");
+        db.run(&format!("CREATE SCHEMA doomed; {tables}"));
+        let drops = match self {
+            Self::OneByOne => for_each(count, "DROP TABLE doomed.t#"),
+            Self::Cascade => String::new(),
+        };
+        let mut session = db.connect();
+        let [statements, commit] =
+            [&format!("BEGIN; {drops}; DROP SCHEMA doomed CASCADE"), "COMMIT"]
+                .map(|sql| load::time(&mut session, sql));
+        load::assert_no_fallbacks(db);
+        load::tidy(db);
+        [statements + commit, commit]
+    }
+}
+
+fn truncate_cascade(db: &Cluster, session: &mut Session) -> f64 {
+    session.run(&format!(
+        "INSERT INTO root VALUES (1); {}",
+        for_each(99, "INSERT INTO leaf# VALUES (1)")
+    ));
+    let time = load::time(session, "TRUNCATE root CASCADE");
+    db.drain();
+    time
+}
+
 pub fn bulk(lab: &mut Lab) {
-    let [few, many] = ["one transaction, 5,000 tables (ms)", "one transaction, 50,000 tables (ms)"];
-    let commits = ["of that, the COMMIT of 5,000 (ms)", "of that, the COMMIT of 50,000 (ms)"];
     let [cascade, in_a_row] =
         ["TRUNCATE CASCADE over 100 tables (ms)", "30,000 drops in a row (ms)"];
-    let divisor = lab.scale(1, 100);
+    let (thousand, sizes) = (lab.scale(1000, 5), [5, 50]);
     for pool in lab.sizes(&[GB]) {
         let pair = lab.pair(pool, Place::Memory, |server| {
             server.set("max_locks_per_transaction", 2048).set("max_wal_size", "4GB")
@@ -63,46 +109,27 @@ pub fn bulk(lab: &mut Lab) {
             let db = pair.of(side);
             let mut session = db.connect();
             for _ in 0..5 {
-                session.run(&format!(
-                    "INSERT INTO root VALUES (1); {}",
-                    for_each(99, "INSERT INTO leaf# VALUES (1)")
-                ));
-                lab.results.record(
-                    cascade,
-                    pool,
-                    side,
-                    load::time(&mut session, "TRUNCATE root CASCADE"),
-                );
-                db.drain();
+                lab.results.record(cascade, pool, side, truncate_cascade(db, &mut session));
             }
-            for (case, part, count) in [(few, commits[0], 5000), (many, commits[1], 50_000)] {
-                db.run(&format!(
-                    "CREATE SCHEMA doomed; {}",
-                    for_each(count / divisor, "CREATE TABLE doomed.t# AS SELECT 1 AS id")
-                ));
-                let mut session = db.connect();
-                let [statement, commit] = ["BEGIN; DROP SCHEMA doomed CASCADE", "COMMIT"]
-                    .map(|sql| load::time(&mut session, sql));
-                lab.results.record(case, pool, side, statement + commit);
-                lab.results.record(part, pool, side, commit);
-                load::tidy(db);
+            for (bulk, size) in
+                Bulk::ALL.into_iter().flat_map(|bulk| sizes.map(|size| (bulk, size)))
+            {
+                for (case, time) in bulk.cases(size).iter().zip(bulk.measure(db, size * thousand)) {
+                    lab.results.record(case, pool, side, time);
+                }
             }
-            lab.results.record(in_a_row, pool, side, drop_one_by_one(db, 30_000 / divisor));
+            lab.results.record(in_a_row, pool, side, drop_one_by_one(db, 30 * thousand));
         }
-        for case in [cascade, few, many, in_a_row] {
-            lab.results.judge(
-                format!("{case}: lazy_drop / stock"),
-                lab.results.ratio(case, pool),
-                ..=1.0,
-            );
-        }
-        for (what, cases) in [("transaction", [few, many]), ("COMMIT", commits)] {
-            let [small, large] = cases.map(|case| lab.results.samples(case, pool, Side::Lazy));
-            lab.results.judge(
-                format!("lazy_drop's {what}: 50,000 / 5,000"),
-                large / small,
-                ..=13.0,
-            );
+        lab.results.judge_cost(cascade, pool, 1.0);
+        lab.results.judge_cost(in_a_row, pool, 1.0);
+        for bulk in Bulk::ALL {
+            let [few, many] = sizes.map(|size| bulk.cases(size));
+            for cases in few.iter().zip(&many).map(<[_; 2]>::from) {
+                cases.iter().for_each(|case| lab.results.judge_cost(case, pool, 1.0));
+                let [small, large] = cases.map(|case| lab.results.samples(case, pool, Side::Lazy));
+                let what = format!("{}: lazy_drop / itself with 5,000", cases[1]);
+                lab.results.judge(what, large / small, ..=13.0);
+            }
         }
     }
 }

@@ -19,7 +19,7 @@ pub fn pacing(lab: &mut Lab) {
         let server = lab.server(Lazy, pool, Place::Disk).set("lazy_drop.batch_size", 1000);
         let db = server
             .set("lazy_drop.shrink_rate", "200MB")
-            .set("max_locks_per_transaction", 256)
+            .set("max_locks_per_transaction", 2048)
             .start();
         for _ in lab.few_turns().chunks(2) {
             load::create_big_table(&db, lab.scale(GB, 128));
@@ -40,17 +40,17 @@ pub fn pacing(lab: &mut Lab) {
             let elapsed = start.elapsed().as_secs_f64();
             lab.results.record(rate, pool, Lazy, (db.stat("bytes_freed") >> 20) as f64 / elapsed);
         }
-        lab.results.judge(batch, lab.results.samples(batch, pool, Lazy).clone(), 900.0..=1100.0);
-        lab.results.judge(rate, lab.results.samples(rate, pool, Lazy).clone(), 180.0..=220.0);
+        lab.results.judge_figure(batch, pool, 900.0..=1100.0);
+        lab.results.judge_figure(rate, pool, 180.0..=220.0);
         pace_with_many_graves(lab, &db, pool);
     }
 }
 
 /// The files are sparse, so the CPU time is that of choosing among the graves.
 fn pace_with_many_graves(lab: &mut Lab, db: &Cluster, pool: u64) {
-    let [rate, cpu] = ["MB freed a second, from 5,000 tables", "worker CPU meanwhile (%)"];
+    let [rate, cpu] = ["MB freed a second, from 50,000 tables", "worker CPU meanwhile (%)"];
     let mut session = db.connect();
-    let tables = for_each(lab.scale(5000, 200), "CREATE TABLE many.t# ()");
+    let tables = for_each(lab.scale(50_000, 200), "CREATE TABLE many.t# ()");
     session.run(&format!("CREATE SCHEMA many; {tables}"));
     let paths =
         "SELECT pg_relation_filepath(oid) FROM pg_class WHERE relnamespace = 'many'::regnamespace";
@@ -67,7 +67,7 @@ fn pace_with_many_graves(lab: &mut Lab, db: &Cluster, pool: u64) {
         lab.results.record(rate, pool, Lazy, freed / start.elapsed().as_secs_f64());
         lab.results.record(cpu, pool, Lazy, busy);
     }
-    lab.results.judge(rate, lab.results.samples(rate, pool, Lazy).clone(), 180.0..=220.0);
+    lab.results.judge_figure(rate, pool, 180.0..=220.0);
 }
 
 /// The worker's CPU time while `work` runs, in percent of one core.
@@ -94,7 +94,7 @@ pub fn million(lab: &mut Lab) {
             let cpu = worker_cpu(&db, || _ = pgbench::rate(pgbench.arg("--rate=1000"), seconds));
             lab.results.record(busy, pool, Lazy, cpu);
         }
-        lab.results.judge(busy, lab.results.samples(busy, pool, Lazy).clone(), ..=10.0);
+        lab.results.judge_figure(busy, pool, ..=10.0);
 
         let worker = Process::new(db.pid_of("lazy_drop worker")).unwrap();
         let private_megabytes = || worker.status().unwrap().rssanon.unwrap() as f64 / 1024.0;
