@@ -107,18 +107,18 @@ impl State {
             Err(Fallback::Gate)
         } else if !self.queue.has_room_for(offer.graves.len(), offer.debts.len()) {
             Err(Fallback::Full)
-        } else if !self.disk_has_room_for(offer, 0) {
+        } else if !self.disk_has_room_for(offer) {
             Err(Fallback::LowDisk)
         } else {
             Ok(())
         }
     }
 
-    /// Whether each file system keeps its reserve if the offer, and `more` bytes, are freed late.
-    pub fn disk_has_room_for(&self, offer: &Offer, more: u64) -> bool {
+    /// Whether each file system keeps its reserve if the offer is freed late.
+    fn disk_has_room_for(&self, offer: &Offer) -> bool {
         offer.debts.iter().zip(&offer.free).all(|(new, &free)| {
             let debt = |debts| debts::on_device(debts, new.device);
-            let debt = debt(self.queue.debts().all()) + debt(&offer.debts) + more;
+            let debt = debt(self.queue.debts().all()) + debt(&offer.debts);
             free >= debts::reserve(debt, settings::min_free_space())
         })
     }

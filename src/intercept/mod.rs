@@ -3,6 +3,7 @@
 //! The next hook in a chain is called outside any guard, from a frame with nothing to drop, so that
 //! its errors reach the client untouched. What such an error leaves behind is cleared on abort.
 
+mod functions;
 mod gates;
 mod handover;
 mod labels;
@@ -43,6 +44,7 @@ unsafe extern "C-unwind" {
 }
 
 pub fn install() {
+    functions::install();
     let none = std::ptr::null_mut();
     // SAFETY: the usual chaining of hooks, in the postmaster, whose children inherit all of it.
     unsafe {
@@ -76,14 +78,14 @@ unsafe extern "C-unwind" fn on_utility(
         });
         next(plan, query, read_only, context, parameters, environment, receiver, completion);
         guarded(|| {
-            truncate::end_disguises();
+            truncate::end_detours();
             statements::pop_to(depth);
         });
     }
 }
 
 fn begin_statement(statement: Statement, command: Option<Command>) -> usize {
-    truncate::end_disguises();
+    truncate::end_detours();
     let depth = statements::push(statement, command);
     match statement {
         Statement::Truncate | Statement::AlterSequence | Statement::Rebuild => {
@@ -149,10 +151,11 @@ fn relation_dropped(relation: Oid) {
 }
 
 fn before_truncating(table: Oid) {
-    let relations = Class::find(table).map(Class::with_dependents).unwrap_or_default();
-    labels::note(&relations, Some(Command::TRUNCATE));
-    if matches!(statements::innermost(), Some(Statement::Truncate)) {
-        truncate::avoid_scan(table, &relations);
+    let keeps_storage =
+        matches!(statements::innermost(), Some(Statement::Truncate)) && truncate::avoid_scan(table);
+    if !keeps_storage {
+        let relations = Class::find(table).map(Class::with_dependents).unwrap_or_default();
+        labels::note(&relations, Some(Command::TRUNCATE));
     }
 }
 
@@ -175,7 +178,7 @@ unsafe extern "C-unwind" fn on_transaction(event: XactEvent::Type, _: *mut c_voi
                 end_transaction(transaction::has_xid().then_some((owner, Ending::Commit)));
             }),
             XACT_EVENT_ABORT => guarded(|| {
-                truncate::end_disguises();
+                truncate::end_detours();
                 statements::pop_to(0);
                 temp_tables::aborted();
                 end_transaction(Some((owner, Ending::Abort)));
@@ -195,7 +198,6 @@ fn end_transaction(ending: Option<(pg_sys::ResourceOwner, Ending)>) {
         handover::forget_transaction();
     }
     demands::withdraw();
-    truncate::end_transaction();
     ENDING.with(|slot| *slot = ending);
 }
 
@@ -210,7 +212,7 @@ unsafe extern "C-unwind" fn on_subtransaction(
         unsafe {
             let owner = pg_sys::CurTransactionResourceOwner;
             guarded(|| {
-                truncate::end_disguises();
+                truncate::end_detours();
                 statements::pop_subtransaction(id);
                 temp_tables::note_write_locks();
                 demands::withdraw();

@@ -1,76 +1,91 @@
 //! Repeated TRUNCATE. Core cuts storage of the current subtransaction in place, with a scan of the
-//! pool for the heap, each index and TOAST. Disguised as older, such a table gets new storage
-//! instead, and the old becomes a grave at commit.
+//! pool for the heap, each index and TOAST. On a detour, the same steps are taken with look-ups.
+//!
+//! Only core's own TRUNCATE may see a table on a detour. So the hooks end all of them before any
+//! utility statement or function of a user's, after the statement, and on abort.
 
 use pgrx::pg_sys::{self, Oid};
 
 use crate::graveyard::counters::Counter;
-use crate::graveyard::grave::{Grave, Label};
-use crate::graveyard::state::Offer;
-use crate::pg::catalog::Class;
+use crate::pg::detour::{Detour, Method};
 use crate::pg::local::Local;
-use crate::pg::relation::NewStorage;
-use crate::pg::{BLOCK, MB, pool};
-use crate::{graveyard, settings};
+use crate::pg::relation::{Lock, Relation};
+use crate::pg::report::guarded;
+use crate::pg::{BLOCK, MB, locks, pool, truncation};
+use crate::{fault, settings};
 
-/// In a smaller pool, a scan costs less than new files and catalog rows.
-const LEAST_POOL: u64 = 1024 * MB;
-/// What one transaction may hold on disk until it ends.
-const MOST_BYTES: u64 = 128 * MB;
-/// Each new file leaves a version of a row in pg_class, which slows the look-ups that follow.
-const MOST_TRUNCATES: u32 = 1000;
+/// In a smaller pool, a scan costs less than the detour.
+const LEAST_POOL: u64 = 32 * MB;
 
-#[derive(Default)]
-struct Spent {
-    bytes: u64,
-    truncates: u32,
+struct Detours {
+    method: Option<Method>,
+    begun: Vec<Detour>,
+    /// A table is being emptied. The functions that this calls are its index methods' own.
+    emptying: bool,
 }
 
-static SPENT: Local<Spent> = Local::new(Spent { bytes: 0, truncates: 0 });
-static DISGUISED: Local<Vec<NewStorage>> = Local::new(Vec::new());
+static DETOURS: Local<Detours> =
+    Local::new(Detours { method: None, begun: Vec::new(), emptying: false });
 
-/// Called as a TRUNCATE statement names `table`, whose storage is that of `relations`.
-pub fn avoid_scan(table: Oid, relations: &[Class]) {
-    let is_plain =
-        |class: &Class| class.kind() == pg_sys::RELKIND_RELATION && class.locator().is_some();
-    if settings::repeated_truncate()
+/// Called as a TRUNCATE statement names `table`. Returns whether it will keep its storage.
+pub fn avoid_scan(table: Oid) -> bool {
+    // Whoever makes storage holds this lock, and without a lock the cache must not be asked.
+    settings::repeated_truncate()
         && pool::size() as u64 * BLOCK >= LEAST_POOL
-        && relations.first().is_some_and(is_plain)
-        && let Some(storage) = NewStorage::find(table)
-        && can_afford(relations)
-    {
-        // SAFETY: the hooks call `end_disguises` around every statement and on every abort.
-        unsafe { storage.disguise() };
-        DISGUISED.with(|disguised| disguised.push(storage));
+        && locks::holds_exclusively(table)
+        && Relation::open(table, Lock::AccessExclusive)
+            .is_some_and(|table| table.is_truncated_in_place() && begin_detour(&table))
+}
+
+fn begin_detour(relation: &Relation) -> bool {
+    let detour = Detour::of(relation).filter(|_| !relation.is_my_temporary());
+    let Some(detour) = detour else { return false };
+    let method = DETOURS.with(|detours| detours.method).unwrap_or_else(|| Method::new(on_truncate));
+    DETOURS.with(|detours| {
+        detours.method = Some(method);
+        detours.begun.push(detour);
+    });
+    // SAFETY: the relation is open, and `end_detours` runs before its entry can go.
+    unsafe { detour.begin(method) };
+    true
+}
+
+/// Core calls this for a table, and then for its TOAST table.
+unsafe extern "C-unwind" fn on_truncate(entry: pg_sys::Relation) {
+    // SAFETY: core calls this directly, through the method of a detour, and this frame holds
+    // nothing that needs dropping. The detour is listed for `end_detours` before it hides anything.
+    unsafe {
+        guarded(|| {
+            let (detour, heap) = Detour::arrive(entry);
+            empty(&heap);
+            DETOURS.with(|detours| detours.begun.push(detour));
+            detour.hide_indexes();
+            fault::point("indexes_hidden");
+        })
     }
 }
 
-/// Spends from the transaction's allowance, if that and the disk (invariant 7) have room.
-fn can_afford(relations: &[Class]) -> bool {
-    let graves =
-        relations.iter().filter_map(Class::locator).map(|locator| Grave::new(locator, Label::NONE));
-    let Ok(offer) = Offer::measure(graves.collect()) else { return false };
-    let (held, truncates) = SPENT.with(|spent| (spent.bytes, spent.truncates));
-    let affordable = truncates < MOST_TRUNCATES
-        && held + offer.bytes() <= MOST_BYTES
-        && graveyard::lock().disk_has_room_for(&offer, held);
-    if affordable {
-        SPENT
-            .with(|spent| *spent = Spent { bytes: held + offer.bytes(), truncates: truncates + 1 });
+fn empty(heap: &Relation) {
+    DETOURS.with(|detours| detours.emptying = true);
+    let no_scan = truncation::empty(heap);
+    DETOURS.with(|detours| detours.emptying = false);
+    if let Some(toast) = heap.toast(Lock::AccessExclusive) {
+        begin_detour(&toast);
     }
-    affordable
+    Counter::RepeatedTruncates.add((no_scan && !heap.is_toast()).into());
 }
 
-/// If a trigger runs a utility statement before core has truncated the tables, that statement sees
-/// them as they are, and core then cuts them in place after all.
-pub fn end_disguises() {
-    while let Some(storage) = DISGUISED.with(Vec::pop) {
+/// After a BEFORE trigger, core therefore truncates the statement's tables by itself.
+pub fn before_function() {
+    if DETOURS.with(|detours| !detours.begun.is_empty() && !detours.emptying) {
+        end_detours();
+    }
+}
+
+pub fn end_detours() {
+    DETOURS.with(|detours| detours.emptying = false);
+    while let Some(detour) = DETOURS.with(|detours| detours.begun.pop()) {
         // SAFETY: the abort callbacks, the latest that this runs, come before the cache's clean-up.
-        let renewed = unsafe { storage.unmask() };
-        Counter::RepeatedTruncates.add(renewed.into());
+        unsafe { detour.end() }
     }
-}
-
-pub fn end_transaction() {
-    SPENT.with(std::mem::take);
 }

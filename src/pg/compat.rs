@@ -70,10 +70,10 @@ pub fn locator_of(relation: &pg_sys::RelationData) -> Locator {
 }
 
 /// The subtransaction that last gave the relation new storage.
-pub fn new_storage_subid(relation: &mut pg_sys::RelationData) -> &mut SubTransactionId {
+pub fn new_storage_subid(relation: &pg_sys::RelationData) -> SubTransactionId {
     cfg_select! {
-        feature = "pg15" => { &mut relation.rd_newRelfilenodeSubid }
-        _ => { &mut relation.rd_newRelfilelocatorSubid }
+        feature = "pg15" => { relation.rd_newRelfilenodeSubid }
+        _ => { relation.rd_newRelfilelocatorSubid }
     }
 }
 

@@ -7,6 +7,7 @@
 pub mod catalog;
 pub mod checkpoint;
 pub mod compat;
+pub mod detour;
 pub mod function;
 pub mod heap;
 pub mod local;
@@ -19,6 +20,7 @@ pub mod report;
 pub mod shmem;
 pub mod storage;
 pub mod transaction;
+pub mod truncation;
 pub mod utility;
 pub mod wal;
 mod window;

@@ -4,8 +4,7 @@ use std::ffi::{CStr, c_int};
 
 use pgrx::pg_sys::{self, Oid};
 
-use super::transaction::{self, SubId};
-use super::{compat, locks};
+use super::{compat, transaction};
 
 #[derive(Clone, Copy)]
 pub enum Lock {
@@ -66,13 +65,33 @@ impl Relation {
         self.class().relhastriggers || self.is_partitioned()
     }
 
+    pub fn is_toast(&self) -> bool {
+        self.class().relkind as u8 == pg_sys::RELKIND_TOASTVALUE
+    }
+
+    pub fn toast(&self, lock: Lock) -> Option<Self> {
+        Self::open(Some(self.class().reltoastrelid).filter(|&oid| oid != Oid::INVALID)?, lock)
+    }
+
+    /// Whether this transaction made the relation's storage.
+    pub fn has_new_storage(&self) -> bool {
+        // SAFETY: the relation is open, and core is not called while the reference lives.
+        let entry = unsafe { &*self.0 };
+        entry.rd_createSubid != 0 || compat::first_storage_subid(entry) != 0
+    }
+
+    /// Whether the current subtransaction did, so that TRUNCATE keeps it. The test is core's.
+    pub fn is_truncated_in_place(&self) -> bool {
+        // SAFETY: the relation is open, and core is not called while the reference lives.
+        let entry = unsafe { &*self.0 };
+        let made_in = [entry.rd_createSubid, compat::new_storage_subid(entry)];
+        made_in.contains(&transaction::current_subid())
+    }
+
     /// Whether the table and its TOAST table are known to have no blocks.
     pub fn is_empty(&self) -> bool {
-        let toast = Some(self.class().reltoastrelid).filter(|&oid| oid != Oid::INVALID);
-        let toast_is_empty =
-            |oid| Self::open(oid, Lock::AccessShare).is_none_or(|toast| toast.is_empty());
-        self.is_partitioned()
-            || self.is_heap() && self.blocks() == 0 && toast.is_none_or(toast_is_empty)
+        let toast_is_empty = || self.toast(Lock::AccessShare).is_none_or(|toast| toast.is_empty());
+        self.is_partitioned() || self.is_heap() && self.blocks() == 0 && toast_is_empty()
     }
 
     /// The size of a relation that has storage.
@@ -101,60 +120,5 @@ impl Drop for Relation {
             // SAFETY: the relation is open, and this was the only use of that reference.
             unsafe { pg_sys::relation_close(self.0, pg_sys::NoLock as c_int) }
         }
-    }
-}
-
-/// A table whose storage was made in the current subtransaction, so that TRUNCATE would cut it in
-/// place. Core keeps its cache entry, at this address, at least until that subtransaction ends.
-pub struct NewStorage {
-    entry: pg_sys::Relation,
-    created: SubId,
-    replaced: SubId,
-}
-
-impl NewStorage {
-    pub fn find(table: Oid) -> Option<Self> {
-        // Whoever makes storage holds this lock, and without a lock the cache must not be asked.
-        if !locks::holds_exclusively(table) {
-            return None;
-        }
-        let relation = Relation::open(table, Lock::AccessExclusive)?;
-        // SAFETY: the relation is open, and core is not called while the reference lives.
-        let entry = unsafe { &mut *relation.0 };
-        let (created, replaced) = (entry.rd_createSubid, *compat::new_storage_subid(entry));
-        let stays_cached = created != 0 || compat::first_storage_subid(entry) != 0;
-        let is_new = [created, replaced].contains(&transaction::current_subid());
-        (is_new && stays_cached).then_some(Self { entry: relation.0, created, replaced })
-    }
-
-    /// Makes the storage look as if an outer subtransaction had made it.
-    ///
-    /// # Safety
-    /// [`Self::unmask`] must follow before the subtransaction ends or another statement begins.
-    pub unsafe fn disguise(&self) {
-        /// No subtransaction's id. Zero would change which WAL `wal_level = minimal` skips.
-        const DECOY: SubId = SubId::MAX;
-        // SAFETY: the entry lives until the subtransaction ends.
-        let entry = unsafe { &mut *self.entry };
-        *compat::new_storage_subid(entry) = 0;
-        if self.created != 0 {
-            entry.rd_createSubid = DECOY;
-        }
-    }
-
-    /// Undoes [`Self::disguise`], and says whether the table got new storage meanwhile.
-    ///
-    /// # Safety
-    /// The subtransaction that found the storage must not have cleaned up the relation cache yet.
-    pub unsafe fn unmask(self) -> bool {
-        // SAFETY: by the caller's promise, the entry is still there.
-        let entry = unsafe { &mut *self.entry };
-        entry.rd_createSubid = self.created;
-        let replaced = compat::new_storage_subid(entry);
-        let renewed = *replaced != 0;
-        if !renewed {
-            *replaced = self.replaced;
-        }
-        renewed
     }
 }

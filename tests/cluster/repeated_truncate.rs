@@ -1,6 +1,6 @@
 //! TRUNCATE of storage that the same transaction made, beside stock.
 
-use harness::{Builder, Cluster, Shutdown};
+use harness::{Builder, Cluster, Shutdown, Tolerate};
 
 use crate::support::*;
 
@@ -92,10 +92,9 @@ fn copy_freeze_works_after_it_and_inside_its_triggers() {
 }
 
 #[test]
-fn minimal_wal_keeps_the_rows_through_a_crash() {
-    for threshold in ["0", "1GB"] {
-        let builder =
-            big_pool(Cluster::lazy()).set("wal_level", "minimal").set("max_wal_senders", 0);
+fn the_rows_survive_a_crash_at_any_wal_level() {
+    for (level, threshold) in [("minimal", "0"), ("minimal", "1GB"), ("replica", "0")] {
+        let builder = big_pool(Cluster::lazy()).set("wal_level", level).set("max_wal_senders", 0);
         let mut db = builder.set("wal_skip_threshold", threshold).start();
         let mut session = db.connect();
         let reload = format!("TRUNCATE t; {INSERT}; TRUNCATE t; {INSERT}; {INSERT}");
@@ -112,10 +111,116 @@ fn minimal_wal_keeps_the_rows_through_a_crash() {
 }
 
 #[test]
-fn past_its_bounds_it_is_done_in_place() {
+fn it_leaves_the_wal_files_and_statistics_that_stock_does() {
+    let (_stock, lazy, mut pair) = start();
+    for extension in ["pg_walinspect", "btree_gist", "pg_buffercache"] {
+        pair.run(&format!("CREATE EXTENSION {extension}"));
+    }
+    pair.run(
+        "BEGIN; CREATE TABLE t (id int PRIMARY KEY, pad text, spot point, EXCLUDE USING gist (id WITH =));
+         CREATE INDEX ON t USING hash (id); CREATE INDEX ON t USING brin (id);
+         CREATE INDEX ON t USING gin ((ARRAY[id])); CREATE INDEX ON t USING gist (spot) WHERE id > 5;
+         CREATE UNLOGGED TABLE u (LIKE t INCLUDING ALL);
+         CREATE VIEW storage AS SELECT * FROM pg_class c WHERE relfilenode > 0 AND age(c.xmin) = 0",
+    );
+    let load = "SELECT n, string_agg(md5(m::text), ''), point(n, n)
+                FROM generate_series(1, 400) n, generate_series(1, n) m GROUP BY n";
+    let load = format!("INSERT INTO t {load}; INSERT INTO u {load}");
+    pair.run(&format!("{load}; ANALYZE t"));
+    let mark = |name| {
+        format!("SELECT set_config('wal.{name}', pg_current_wal_insert_lsn()::text, false) > ''")
+    };
+    pair.run(&format!("{}; TRUNCATE t, u; {}", mark("start"), mark("end")));
+    assert_eq!(lazy.stat("repeated_truncates"), 2);
+
+    pair.run(
+        "SELECT relfilenode = oid, relpages, reltuples, pg_relation_size(oid), pg_relation_size(oid, 'fsm'),
+                (SELECT count(*) FROM pg_buffercache b WHERE b.relfilenode = s.relfilenode)
+         FROM storage s ORDER BY oid",
+    );
+    pair.run(&format!("{load}; COMMIT"));
+    // The background writer logs RUNNING_XACTS on its own clock.
+    let records = pair.run(
+        "SELECT resource_manager, record_type, main_data_length
+         FROM pg_get_wal_records_info(current_setting('wal.start')::pg_lsn, current_setting('wal.end')::pg_lsn)
+         WHERE record_type <> 'RUNNING_XACTS' ORDER BY start_lsn",
+    );
+    assert_eq!(records.iter().filter(|record| record.starts_with("Storage|TRUNCATE")).count(), 9);
+    lazy.check();
+}
+
+/// In stock the last INSERT fails.
+#[test]
+fn an_spgist_index_forgets_its_old_pages() {
+    let db = big_pool(Cluster::lazy()).start();
+    let load = "INSERT INTO t SELECT point(n, n) FROM generate_series(1, 400) n";
+    db.run(&format!(
+        "CREATE TABLE t (spot point); CREATE INDEX ON t USING spgist (spot); {load}; TRUNCATE t"
+    ));
+    db.run(load);
+    let found = "SET enable_seqscan = off; SELECT count(*) FROM t WHERE spot << point(101, 0)";
+    assert_eq!(db.connect().run(found), ["100"]);
+    db.check();
+}
+
+#[test]
+fn triggers_find_the_table_as_it_is() {
+    let (_stock, lazy, mut pair) = start();
+    pair.run("CREATE EXTENSION pgstattuple; CREATE TABLE other ()");
+    // The first refuses a table under another access method, and the second one with no index.
+    let actions = [
+        ("BEFORE", "PERFORM pgstattuple('t')"),
+        ("AFTER", "INSERT INTO t VALUES (1), (1) ON CONFLICT (id) DO NOTHING"),
+    ];
+    for (when, action) in actions {
+        for rights in ["INVOKER", "DEFINER"] {
+            pair.run(&format!(
+                "BEGIN; CREATE TABLE t (id int PRIMARY KEY);
+                 CREATE FUNCTION act() RETURNS trigger SECURITY {rights} LANGUAGE plpgsql
+                     AS $$ BEGIN {action}; RETURN NULL; END $$;
+                 CREATE TRIGGER act {when} TRUNCATE ON other EXECUTE FUNCTION act();
+                 TRUNCATE other, t"
+            ));
+            pair.run("SET LOCAL enable_seqscan = off; SELECT * FROM t WHERE id = 1; ROLLBACK");
+        }
+    }
+    assert_eq!(lazy.stat("repeated_truncates"), 2);
+    lazy.check();
+}
+
+#[test]
+fn an_error_or_a_crash_in_mid_truncation_leaves_the_old_table_and_its_indexes() {
     let db = big_pool(Cluster::lazy()).start();
     let mut session = db.connect();
-    let mut renewed_by = |setup: &str, sql: &str| {
+    session.run(&format!("{TABLE}; {INSERT}"));
+    let contents = session.run(CONTENTS);
+    let reload = format!("TRUNCATE t; {INSERT}; TRUNCATE t");
+    for (begin, undo) in [("BEGIN", "ROLLBACK"), ("BEGIN; SAVEPOINT s", "ROLLBACK TO s")] {
+        let _fault = db.fail_at("indexes_hidden");
+        assert_eq!(session.error(&format!("{begin}; {reload}")).code, "XX000");
+        session.run(undo);
+        assert_eq!(session.run(CONTENTS), contents);
+        assert_eq!(session.error("INSERT INTO t VALUES (1)").code, "23505");
+    }
+    session.run("ROLLBACK");
+
+    let hidden = db.stop_at("indexes_hidden");
+    let _cut_off = session.spawn(&reload);
+    let backend = hidden.reached();
+    db.run("CHECKPOINT");
+    db.drain();
+    db.run("CHECKPOINT");
+    let orphans: Vec<_> = db.orphans().into_iter().collect();
+    db.crash(backend);
+    assert_eq!(db.connect().run(CONTENTS), contents);
+    db.check_with(Tolerate { orphans: &orphans, ..Tolerate::CRASH });
+}
+
+#[test]
+fn where_it_does_not_apply_core_scans() {
+    let db = big_pool(Cluster::lazy()).start();
+    let mut session = db.connect();
+    let mut spared_by = |setup: &str, sql: &str| {
         session.run(&format!(
             "SELECT lazy_drop.stats_reset(); BEGIN; {}; {setup}",
             create_sql("t", 1)
@@ -123,16 +228,15 @@ fn past_its_bounds_it_is_done_in_place() {
         session.run(&format!("{sql}; ROLLBACK"));
         db.stat("repeated_truncates")
     };
-    let reload = format!("{}; TRUNCATE t", fill_sql("t", 50 * 128));
-    assert_eq!(renewed_by("", &[reload.as_str(); 3].join(";")), 2);
-    let many = "DO $$ BEGIN FOR n IN 1..1010 LOOP TRUNCATE bare; END LOOP; END $$";
-    assert_eq!(renewed_by("CREATE TABLE bare ()", many), 1000);
-    assert_eq!(renewed_by("SET LOCAL lazy_drop.repeated_truncate = off", "TRUNCATE t"), 0);
-    assert_eq!(renewed_by("CREATE TEMP TABLE scratch ()", "TRUNCATE scratch"), 0);
+    let many = "DO $$ BEGIN FOR n IN 1..1010 LOOP TRUNCATE t; END LOOP; END $$";
+    assert_eq!(spared_by("", many), 1010);
+    assert_eq!(spared_by(&fill_sql("t", 33 * 128), "TRUNCATE t"), 0);
+    assert_eq!(spared_by("SET LOCAL lazy_drop.repeated_truncate = off", "TRUNCATE t"), 0);
+    assert_eq!(spared_by("CREATE TEMP TABLE scratch ()", "TRUNCATE scratch"), 0);
     db.check();
 
-    let small_pool = Cluster::lazy().start();
-    small_pool.run(&format!("{TABLE}; TRUNCATE t"));
-    assert_eq!(small_pool.stat("repeated_truncates"), 0);
-    small_pool.check();
+    let tiny = Cluster::lazy().set("shared_buffers", "16MB").start();
+    tiny.run(&format!("{TABLE}; TRUNCATE t"));
+    assert_eq!(tiny.stat("repeated_truncates"), 0);
+    tiny.check();
 }

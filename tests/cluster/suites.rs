@@ -59,7 +59,7 @@ fn regress_and_isolation_pass_and_a_standby_has_the_same_data() {
 #[ignore = "needs a build of PostgreSQL's source: make test-core"]
 fn core_suites_pass() {
     let source = std::env::var("LAZY_DROP_SOURCE").unwrap();
-    // A pool this size turns on every feature. The suites expect PostgreSQL's defaults otherwise.
+    // In this pool truncations need no scan. The suites expect PostgreSQL's defaults otherwise.
     let db = (Cluster::lazy().set("shared_buffers", "1GB").set("max_prepared_transactions", 10))
         .set("autovacuum", "on")
         .set("max_wal_size", "1GB")
