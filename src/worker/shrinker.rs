@@ -10,12 +10,24 @@ use crate::graveyard::grave::Grave;
 use crate::graveyard::queue::SlotId;
 use crate::graveyard::state::Urgency;
 use crate::graveyard::{self, remains};
-use crate::pg::process;
+use crate::pg::{MB, process};
 use crate::{fault, settings};
 
-/// Finding the rate for `max_delay` reads every grave. It is kept this long for each of them, so
-/// that it takes the same small share of the time for any number.
-const RATE_KEPT_PER_GRAVE: Duration = Duration::from_micros(2);
+/// The rate that meets `max_delay`. Finding it reads every grave, so it is kept for a while.
+#[derive(Default)]
+struct NeededRate {
+    rate: f64,
+    found: Duration,
+    freed_since: u64,
+}
+
+impl NeededRate {
+    /// The time grows with the graves, so that finding the rate takes the same small share of it for
+    /// any number. The bytes keep a very high rate from outliving the grave that needed it.
+    fn is_stale(&self, now: Duration, graves: usize) -> bool {
+        now >= self.found + Duration::from_micros(2 * graves as u64) || self.freed_since >= 16 * MB
+    }
+}
 
 /// Sorts graves by when they were born.
 type Key = (Duration, SlotId);
@@ -27,8 +39,7 @@ pub struct Shrinker {
     by_size: BTreeSet<(u64, Key)>,
     pacer: Pacer,
     urgency: Option<Urgency>,
-    /// The rate that meets `max_delay`, and when it was found.
-    needed_rate: (f64, Duration),
+    needed: NeededRate,
 }
 
 impl Shrinker {
@@ -87,11 +98,12 @@ impl Shrinker {
         let Some(max_delay) = settings::max_delay().filter(|_| is_late || !orders.paused) else {
             return 0.0;
         };
-        if orders.now >= self.needed_rate.1 + RATE_KEPT_PER_GRAVE * self.graves.len() as u32 {
+        if self.needed.is_stale(orders.now, self.graves.len()) {
             let graves = self.graves.values().map(|grave| (grave.bytes, age(grave)));
-            self.needed_rate = (pace::rate_to_meet(max_delay, graves), orders.now);
+            let rate = pace::rate_to_meet(max_delay, graves);
+            self.needed = NeededRate { rate, found: orders.now, freed_since: 0 };
         }
-        self.needed_rate.0
+        self.needed.rate
     }
 
     /// Takes a large step for the graves that `hurry` covers. False if there are none.
@@ -122,6 +134,7 @@ impl Shrinker {
                 self.add(id, grave);
             }
         }
+        self.needed.freed_since += freed;
         freed
     }
 }
