@@ -20,21 +20,28 @@ const LEAST_POOL: u64 = 32 * MB;
 struct Detours {
     method: Option<Method>,
     begun: Vec<Detour>,
+    /// The statement's tables, until the first one is emptied.
+    named: Vec<Oid>,
     /// A table is being emptied. The functions that this calls are its index methods' own.
     emptying: bool,
 }
 
 static DETOURS: Local<Detours> =
-    Local::new(Detours { method: None, begun: Vec::new(), emptying: false });
+    Local::new(Detours { method: None, begun: Vec::new(), named: Vec::new(), emptying: false });
 
 /// Called as a TRUNCATE statement names `table`. Returns whether it will keep its storage.
 pub fn avoid_scan(table: Oid) -> bool {
-    // Whoever makes storage holds this lock, and without a lock the cache must not be asked.
-    settings::repeated_truncate()
-        && pool::size() as u64 * BLOCK >= LEAST_POOL
-        && locks::holds_exclusively(table)
-        && Relation::open(table, Lock::AccessExclusive)
-            .is_some_and(|table| table.is_truncated_in_place() && begin_detour(&table))
+    if !settings::repeated_truncate() || (pool::size() as u64 * BLOCK) < LEAST_POOL {
+        return false;
+    }
+    DETOURS.with(|detours| detours.named.push(table));
+    // Whoever makes storage holds the lock.
+    open_if_locked(table).is_some_and(|table| table.is_truncated_in_place() && begin_detour(&table))
+}
+
+/// Without a lock, the relation cache must not be asked.
+fn open_if_locked(table: Oid) -> Option<Relation> {
+    locks::holds_exclusively(table).then(|| Relation::open(table, Lock::AccessExclusive))?
 }
 
 fn begin_detour(relation: &Relation) -> bool {
@@ -57,12 +64,22 @@ unsafe extern "C-unwind" fn on_truncate(entry: pg_sys::Relation) {
     unsafe {
         guarded(|| {
             let (detour, heap) = Detour::arrive(entry);
+            if statement_has_condition() {
+                end_detours();
+                return truncation::cut_with_scan(&heap, 0);
+            }
             empty(&heap);
             DETOURS.with(|detours| detours.begun.push(detour));
             detour.hide_indexes();
             fault::point("indexes_hidden");
         })
     }
+}
+
+/// A trigger's WHEN clause passes no hook, and could ask for the size of the hidden indexes.
+fn statement_has_condition() -> bool {
+    let named = DETOURS.with(|detours| std::mem::take(&mut detours.named));
+    named.into_iter().filter_map(open_if_locked).any(|table| table.has_truncate_condition())
 }
 
 fn empty(heap: &Relation) {
@@ -83,7 +100,10 @@ pub fn before_function() {
 }
 
 pub fn end_detours() {
-    DETOURS.with(|detours| detours.emptying = false);
+    DETOURS.with(|detours| {
+        detours.named.clear();
+        detours.emptying = false;
+    });
     while let Some(detour) = DETOURS.with(|detours| detours.begun.pop()) {
         // SAFETY: the abort callbacks, the latest that this runs, come before the cache's clean-up.
         unsafe { detour.end() }

@@ -47,8 +47,7 @@ impl<'a> Heap<'a> {
         if avoid_scan && !self.relation.is_my_temporary() {
             truncation::cut(self.relation, blocks);
         } else {
-            // SAFETY: the relation is an open heap that nobody else can use.
-            unsafe { pg_sys::RelationTruncate(self.relation.0, blocks) }
+            truncation::cut_with_scan(self.relation, blocks);
         }
     }
 

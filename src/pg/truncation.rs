@@ -64,6 +64,12 @@ pub fn cut(relation: &Relation, blocks: BlockNumber) -> bool {
     }
 }
 
+/// Leaves it to core. The caller holds ACCESS EXCLUSIVE.
+pub fn cut_with_scan(relation: &Relation, blocks: BlockNumber) {
+    // SAFETY: the relation is open, has storage, and nobody else can use it.
+    unsafe { pg_sys::RelationTruncate(relation.0, blocks) }
+}
+
 fn log(relation: &Relation, blocks: BlockNumber) {
     // SAFETY: the relation is open, and the record outlives its insertion.
     unsafe {

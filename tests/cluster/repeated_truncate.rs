@@ -189,6 +189,24 @@ fn triggers_find_the_table_as_it_is() {
 }
 
 #[test]
+fn the_condition_of_a_trigger_finds_the_indexes() {
+    let (_stock, lazy, mut pair) = start();
+    pair.run(
+        "CREATE TABLE other (); CREATE TABLE audit (n int);
+         CREATE FUNCTION act() RETURNS trigger LANGUAGE plpgsql
+             AS $$ BEGIN INSERT INTO audit VALUES (1); RETURN NULL; END $$",
+    );
+    pair.run(
+        "CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1);
+         CREATE TRIGGER act AFTER TRUNCATE ON other WHEN (pg_indexes_size('t') > 0)
+             EXECUTE FUNCTION act();
+         TRUNCATE other, t; INSERT INTO t VALUES (1)",
+    );
+    assert_eq!(pair.run("SELECT n FROM audit UNION ALL SELECT id FROM t"), ["1", "1"]);
+    lazy.check();
+}
+
+#[test]
 fn an_error_or_a_crash_in_mid_truncation_leaves_the_old_table_and_its_indexes() {
     let db = big_pool(Cluster::lazy()).start();
     let mut session = db.connect();
