@@ -97,7 +97,9 @@ fn the_rows_survive_a_crash_at_any_wal_level() {
         let builder = big_pool(Cluster::lazy()).set("wal_level", level).set("max_wal_senders", 0);
         let mut db = builder.set("wal_skip_threshold", threshold).start();
         let mut session = db.connect();
-        let reload = format!("TRUNCATE t; {INSERT}; TRUNCATE t; {INSERT}; {INSERT}");
+        // These rows fill pages that the later ones do not overwrite.
+        let doomed = "INSERT INTO t (pad) SELECT 'x' FROM generate_series(1, 1000)";
+        let reload = format!("TRUNCATE t; {doomed}; {INSERT}; TRUNCATE t; {INSERT}; {INSERT}");
         session.run(&format!("{TABLE}; {INSERT}; {reload}"));
         session.run(&format!(
             "{reload}; CREATE TABLE u (id int); TRUNCATE u; INSERT INTO u VALUES (1)"
