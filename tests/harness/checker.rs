@@ -33,6 +33,13 @@ struct RelationFile {
     bytes: u64,
 }
 
+impl RelationFile {
+    /// What a drop leaves until the next checkpoint.
+    fn is_empty_first_segment(&self) -> bool {
+        self.bytes == 0 && self.path.ends_with(&self.relation)
+    }
+}
+
 impl Cluster {
     #[track_caller]
     pub fn check(&self) {
@@ -61,10 +68,7 @@ impl Cluster {
         assert!(missing.is_empty(), "relations lack their files: {missing:?}");
         let leaked: Vec<_> = (self.relation_files().into_iter())
             .filter(|file| !known(&file.relation))
-            .filter(|file| {
-                let first_segment = file.path == self.data_dir().join(&file.relation);
-                !(tolerate.empty_files && first_segment && file.bytes == 0)
-            })
+            .filter(|file| !(tolerate.empty_files && file.is_empty_first_segment()))
             .map(|file| (file.path, file.bytes))
             .collect();
         assert!(leaked.is_empty(), "files lack a relation: {leaked:?}");
@@ -101,12 +105,12 @@ impl Cluster {
         files.iter().filter(|file| file.relation == relation).map(|file| file.bytes).sum()
     }
 
-    /// The relations that have a file with contents, yet are in no catalog.
+    /// The relations that have more than an empty first segment, yet are in no catalog.
     pub fn orphans(&self) -> BTreeSet<String> {
         let live = self.live_relations();
         let files = self.relation_files().into_iter();
         files
-            .filter(|file| file.bytes > 0 && !live.contains(&file.relation))
+            .filter(|file| !file.is_empty_first_segment() && !live.contains(&file.relation))
             .map(|file| file.relation)
             .collect()
     }
