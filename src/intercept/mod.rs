@@ -77,10 +77,7 @@ unsafe extern "C-unwind" fn on_utility(
             begin_statement(Statement::classify(node), (!is_part).then(|| Command::of(node)))
         });
         next(plan, query, read_only, context, parameters, environment, receiver, completion);
-        guarded(|| {
-            truncate::end_detours();
-            statements::pop_to(depth);
-        });
+        guarded(|| end_statement(depth));
     }
 }
 
@@ -95,6 +92,14 @@ fn begin_statement(statement: Statement, command: Option<Command>) -> usize {
         _ => {}
     }
     depth
+}
+
+fn end_statement(depth: usize) {
+    truncate::end_detours();
+    for (table, before) in statements::take_truncated() {
+        labels::note(&before.table_with_dependents(table), Some(Command::TRUNCATE));
+    }
+    statements::pop_to(depth);
 }
 
 unsafe extern "C-unwind" fn on_access(
@@ -150,12 +155,13 @@ fn relation_dropped(relation: Oid) {
     labels::note(Class::find(relation).as_slice(), statements::command());
 }
 
+/// Core may not have the lock yet, and may have found the table in a stale cache. Reading a catalog
+/// here would refresh that cache, and core's next step would fail instead of looking again. So the
+/// labels wait until the statement ends.
 fn before_truncating(table: Oid) {
-    let keeps_storage =
-        matches!(statements::innermost(), Some(Statement::Truncate)) && truncate::avoid_scan(table);
-    if !keeps_storage {
-        let relations = Class::find(table).map(Class::with_dependents).unwrap_or_default();
-        labels::note(&relations, Some(Command::TRUNCATE));
+    if matches!(statements::innermost(), Some(Statement::Truncate)) && !truncate::avoid_scan(table)
+    {
+        statements::add_truncated(table);
     }
 }
 

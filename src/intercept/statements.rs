@@ -1,8 +1,9 @@
 //! The utility statements that are running, one inside the other.
 
-use pgrx::pg_sys;
+use pgrx::pg_sys::{self, Oid};
 
 use crate::pg::catalog::Class;
+use crate::pg::former::Moment;
 use crate::pg::local::Local;
 use crate::pg::transaction::{self, SubId};
 use crate::pg::utility::{Command, Statement};
@@ -12,13 +13,16 @@ struct Frame {
     /// None for a step that core takes as part of the statement around it.
     command: Option<Command>,
     subid: SubId,
+    /// The tables whose storage a TRUNCATE replaces, and when it named them.
+    truncated: Vec<(Oid, Moment)>,
 }
 
 static STACK: Local<Vec<Frame>> = Local::new(Vec::new());
 
 /// Returns the depth to go back to when the statement ends.
 pub fn push(statement: Statement, command: Option<Command>) -> usize {
-    let frame = Frame { statement, command, subid: transaction::current_subid() };
+    let frame =
+        Frame { statement, command, subid: transaction::current_subid(), truncated: Vec::new() };
     STACK.with(|stack| {
         stack.push(frame);
         stack.len() - 1
@@ -36,6 +40,16 @@ pub fn pop_subtransaction(subid: SubId) {
 
 pub fn innermost() -> Option<Statement> {
     STACK.with(|stack| stack.last().map(|frame| frame.statement))
+}
+
+pub fn add_truncated(table: Oid) {
+    let entry = (table, Moment::now());
+    STACK.with(|stack| stack.last_mut().map(|frame| frame.truncated.push(entry)));
+}
+
+pub fn take_truncated() -> Vec<(Oid, Moment)> {
+    let take = |frame: &mut Frame| std::mem::take(&mut frame.truncated);
+    STACK.with(|stack| stack.last_mut().map(take).unwrap_or_default())
 }
 
 /// The innermost statement that a user wrote.

@@ -42,7 +42,7 @@ pub struct QualifiedName {
 }
 
 /// A copy of a row of pg_class.
-pub struct Class(FormData_pg_class);
+pub struct Class(pub(super) FormData_pg_class);
 
 impl Class {
     pub fn find(relation: Oid) -> Option<Self> {
@@ -127,19 +127,6 @@ impl Class {
         })
     }
 
-    /// This table, its indexes, its TOAST table and that one's index.
-    pub fn with_dependents(self) -> Vec<Self> {
-        let toast =
-            Some(self.0.reltoastrelid).filter(|&oid| oid != Oid::INVALID).and_then(Self::find);
-        let indexes = if self.0.relhasindex { indexes_of(self.0.oid) } else { Vec::new() };
-        let indexes = indexes.into_iter().filter_map(Self::find);
-        [self]
-            .into_iter()
-            .chain(indexes)
-            .chain(toast.into_iter().flat_map(Self::with_dependents))
-            .collect()
-    }
-
     pub fn user_may_vacuum(&self) -> bool {
         // SAFETY: the caller is in a transaction.
         unsafe {
@@ -147,30 +134,6 @@ impl Class {
                 || !self.0.relisshared && compat::owns_database(pg_sys::MyDatabaseId)
         }
     }
-}
-
-fn indexes_of(table: Oid) -> Vec<Oid> {
-    const LOCK: c_int = pg_sys::AccessShareLock as c_int;
-    let mut key = pg_sys::ScanKeyData::default();
-    let mut indexes = Vec::new();
-    // SAFETY: an ordinary catalog scan, whose key outlives it.
-    unsafe {
-        let (column, equal) =
-            (pg_sys::Anum_pg_index_indrelid as _, pg_sys::BTEqualStrategyNumber as _);
-        pg_sys::ScanKeyInit(&mut key, column, equal, pg_sys::F_OIDEQ.into(), table.into());
-        let catalog = pg_sys::table_open(pg_sys::IndexRelationId, LOCK);
-        let by_table = pg_sys::IndexIndrelidIndexId.into();
-        let scan =
-            pg_sys::systable_beginscan(catalog, by_table, true, std::ptr::null_mut(), 1, &mut key);
-        while let Some(row) = pg_sys::systable_getnext(scan).as_mut() {
-            indexes.push(
-                (*pg_sys::heap_tuple_get_struct::<pg_sys::FormData_pg_index>(row)).indexrelid,
-            );
-        }
-        pg_sys::systable_endscan(scan);
-        pg_sys::table_close(catalog, LOCK);
-    }
-    indexes
 }
 
 /// The other tables that have a foreign key to one of `tables`. It reads all of pg_constraint.

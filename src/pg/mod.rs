@@ -8,6 +8,7 @@ pub mod catalog;
 pub mod checkpoint;
 pub mod compat;
 pub mod detour;
+pub mod former;
 pub mod function;
 pub mod heap;
 pub mod local;

@@ -58,3 +58,21 @@ fn event_triggers_see_the_same_drops() {
     );
     lazy.check();
 }
+
+/// An open transaction still has the old table in its caches when it looks the name up.
+#[test]
+fn truncate_follows_a_name_that_another_connection_has_dropped_or_reused() {
+    let (stock, lazy) = (Cluster::stock().start(), Cluster::lazy().start());
+    let [mut pair, mut other] = [(); 2].map(|()| Pair::connect(&stock, &lazy));
+    let create = "CREATE TABLE t (id int PRIMARY KEY, pad text); INSERT INTO t VALUES (1)";
+    other.run(create);
+    for (change, is_back) in [(&*format!("DROP TABLE t; {create}"), true), ("DROP TABLE t", false)]
+    {
+        pair.run("TABLE t");
+        pair.run("BEGIN");
+        other.run(change);
+        assert_eq!(pair.send("TRUNCATE t").is_ok(), is_back);
+        pair.run("COMMIT");
+    }
+    lazy.check();
+}
