@@ -178,6 +178,9 @@ fn send(session: &mut Session, sql: &str, referee: &mut Session, team: usize) ->
     // These name rows' places and OIDs, which depend on how the teams' work interleaves.
     if let Err(error) = &mut answer {
         (error.context, error.detail) = (None, None);
+        if error.message.starts_with("cache lookup failed") {
+            error.message.retain(|letter| !letter.is_ascii_digit());
+        }
     }
     answer
 }
