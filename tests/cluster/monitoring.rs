@@ -186,3 +186,18 @@ fn debian_prometheus_raises_the_alerts_from_a_live_cluster() {
     });
     db.check_with(Tolerate::warnings(&["the graveyard is full"]));
 }
+
+#[test]
+fn truncate_names_the_graves_of_a_table_its_index_and_its_toast() {
+    let db = Cluster::lazy().start();
+    db.run("CREATE TABLE t (id int PRIMARY KEY, pad text)");
+    let mut session = db.connect();
+    let relations = session.run(
+        "SELECT relname FROM pg_class
+         WHERE relname IN ('t', 't_pkey') OR relname ~ ('^pg_toast_' || 't'::regclass::oid) ORDER BY 1",
+    );
+    session.run_each(&["SELECT lazy_drop.pause()", "TRUNCATE t"]);
+    let graves = "SELECT relation COLLATE \"C\" FROM lazy_drop.graveyard ORDER BY 1";
+    assert_eq!((relations.len(), session.run(graves)), (4, relations));
+    db.check();
+}
