@@ -196,7 +196,8 @@ fn truncate_names_the_graves_of_a_table_its_index_and_its_toast() {
         "SELECT relname FROM pg_class
          WHERE relname IN ('t', 't_pkey') OR relname ~ ('^pg_toast_' || 't'::regclass::oid) ORDER BY 1",
     );
-    session.run_each(&["SELECT lazy_drop.pause()", "TRUNCATE t"]);
+    pause(&db);
+    session.run("TRUNCATE t");
     let graves = "SELECT relation COLLATE \"C\" FROM lazy_drop.graveyard ORDER BY 1";
     assert_eq!((relations.len(), session.run(graves)), (4, relations));
     db.check();
