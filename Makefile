@@ -49,7 +49,7 @@ cargo = PGRX_PG_CONFIG_PATH='$(or $(wildcard $(bindir)/pg_config),$(abspath $(PG
 	CARGO_TARGET_DIR='$(CARGO_TARGET_DIR)' MAKEFLAGS= \
 	$(CARGO) $(1) --release --locked --no-default-features --features 'pg$(PG_MAJOR) $(FEATURES)'
 
-$(LIBRARY): Cargo.toml Cargo.lock $(shell find src -name '*.rs')
+$(LIBRARY): Cargo.toml Cargo.lock $(shell find src crates -name '*.rs' -o -name Cargo.toml)
 	$(call cargo,build)
 	mkdir -p '$(@D)'
 	cp '$(CARGO_TARGET_DIR)/release/liblazy_drop.so' '$@'

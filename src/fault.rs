@@ -35,7 +35,7 @@ mod next_oid {
     use pgrx::pg_sys::Datum;
 
     use crate::pg::compat;
-    use crate::pg::function::{Call, sql_function};
+    use crate::pg::fmgr::{Call, sql_function};
     use crate::pg::report::Report;
 
     sql_function!("lazy_drop_set_next_oid" => set_next_oid);

@@ -3,13 +3,19 @@
 //! `docs/design.md` explains the whole, and numbers the invariants that comments refer to.
 
 mod api;
+mod drain;
+mod drop;
+mod event;
 mod fault;
-mod graveyard;
-mod intercept;
+mod hooks;
+mod label;
 mod pg;
-mod replay;
 mod settings;
-mod temp_tables;
+mod shared;
+mod statements;
+mod stats;
+mod storage;
+mod truncate;
 mod worker;
 
 use pgrx::PgSqlErrorCode::{
@@ -52,9 +58,8 @@ fn load() -> Result<(), Report> {
     }
     report::keep_backtraces_for_bugs();
     settings::define();
-    graveyard::install();
-    intercept::install();
-    replay::install();
+    hooks::install();
+    drop::replay::install();
     worker::register();
     Ok(())
 }

@@ -3,10 +3,11 @@
 use std::ffi::CStr;
 use std::time::Duration;
 
+use graveyard::settings::Settings;
 use pgrx::GucContext::{Postmaster, Sighup, Suset, Userset};
 use pgrx::{GucContext, GucFlags, GucRegistry, GucSetting};
 
-use crate::pg::{BLOCK, MB, process};
+use crate::pg::{BLOCK, MB, bufmgr, process};
 
 static ENABLED: GucSetting<bool> = GucSetting::<bool>::new(true);
 static DEFER_DROPS: GucSetting<bool> = GucSetting::<bool>::new(true);
@@ -143,28 +144,21 @@ pub fn log_drops() -> bool {
     LOG_DROPS.get()
 }
 
-pub fn batch_size() -> usize {
-    BATCH_SIZE.get() as usize
-}
-
-pub fn batch_pause() -> Duration {
-    Duration::from_millis(BATCH_PAUSE.get() as u64)
-}
-
-pub fn shrink_step() -> u64 {
-    SHRINK_STEP.get() as u64 * BLOCK
-}
-
-/// Bytes per second; infinite if there is no limit.
-pub fn shrink_rate() -> f64 {
-    match SHRINK_RATE.get() {
-        0.0 => f64::INFINITY,
-        rate => rate * MB as f64,
+pub fn current() -> Settings {
+    Settings {
+        enabled: enabled(),
+        buffers: bufmgr::size(),
+        batch_size: BATCH_SIZE.get() as usize,
+        batch_pause: Duration::from_millis(BATCH_PAUSE.get() as u64),
+        shrink_step: SHRINK_STEP.get() as u64 * BLOCK,
+        shrink_rate: match SHRINK_RATE.get() {
+            0.0 => f64::INFINITY,
+            rate => rate * MB as f64,
+        },
+        max_delay: Some(Duration::from_secs(MAX_DELAY.get() as u64))
+            .filter(|delay| !delay.is_zero()),
+        min_free_space: min_free_space(),
     }
-}
-
-pub fn max_delay() -> Option<Duration> {
-    Some(Duration::from_secs(MAX_DELAY.get() as u64)).filter(|delay| !delay.is_zero())
 }
 
 pub fn min_free_space() -> u64 {

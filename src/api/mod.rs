@@ -1,10 +1,9 @@
 //! The SQL functions that `sql/lazy_drop--*.sql` declares.
 
 mod control;
-mod trim;
 mod views;
 
-use crate::pg::function::sql_function;
+use crate::pg::fmgr::sql_function;
 
 sql_function!("lazy_drop_graves" => views::graves);
 sql_function!("lazy_drop_status" => views::status);
@@ -12,4 +11,4 @@ sql_function!("lazy_drop_drain" => control::drain);
 sql_function!("lazy_drop_pause" => control::pause);
 sql_function!("lazy_drop_resume" => control::resume);
 sql_function!("lazy_drop_stats_reset" => control::stats_reset);
-sql_function!("lazy_drop_trim_table" => trim::trim_table);
+sql_function!("lazy_drop_trim_table" => crate::truncate::tail::trim_table);

@@ -1,70 +1,63 @@
-//! The rows behind the views `graveyard` and `stats`, in the order of the install script's columns.
+//! The rows behind the views `graveyard` and `stats`.
 
-use pgrx::pg_sys::Datum;
+use graveyard::grave::Phase;
+use graveyard::unpaced::UnpacedReason;
+use pgrx::pg_sys::{Datum, Oid};
 
-use crate::graveyard::grave::Phase;
-use crate::pg::function::{Call, Value, foreign_text, text};
+use crate::pg::fmgr::{Call, Timestamp, foreign_text};
 use crate::pg::report::Report;
 use crate::pg::{process, wal};
-use crate::{graveyard, settings};
+use crate::{settings, shared, stats};
 
 pub fn graves(call: Call) -> Result<Datum, Report> {
     let mut rows = call.rows();
-    for grave in graveyard::graves() {
+    for (grave, label) in shared::graves() {
         process::check_for_interrupts();
-        let name = grave.label.name;
-        let phase = match grave.phase {
+        let state = match grave.phase {
             Phase::Waiting => "waiting",
             Phase::Sweeping => "sweeping",
             Phase::Unlinking => "unlinking",
             Phase::Shrinking => "shrinking",
         };
         rows.add(&[
-            Some(grave.locator.database.into()),
-            name.map(|name| foreign_text(&name.relation, name.encoding)),
-            grave.label.cause.name().map(text),
-            Some(grave.locator.tablespace.into()),
-            Some(grave.locator.number.into()),
-            Some(text(phase)),
-            Some(grave.dropped_at.into()),
-            number(grave.bytes),
-            name.map(|name| foreign_text(&name.schema, name.encoding)),
+            ("database", Oid::from(grave.locator.database).into()),
+            ("schema", label.name.map(|name| foreign_text(&name.schema, name.encoding)).into()),
+            ("relation", label.name.map(|name| foreign_text(&name.relation, name.encoding)).into()),
+            ("cause", label.cause.name().into()),
+            ("tablespace", Oid::from(grave.locator.tablespace).into()),
+            ("relfilenode", Oid::from(grave.locator.number).into()),
+            ("state", state.into()),
+            ("dropped_at", Timestamp(grave.dropped_at).into()),
+            ("bytes_left", grave.bytes.into()),
         ]);
     }
     Ok(Datum::null())
 }
 
 pub fn status(call: Call) -> Result<Datum, Report> {
-    let state = graveyard::lock();
-    let (pid, paused, urgency) = (state.worker_pid(), state.is_paused(), state.unpaced_because);
-    let (graves, bytes) =
-        (state.queue.len(), state.queue.debts().all().iter().map(|debt| debt.bytes).sum());
-    drop(state);
-
-    let state = match pid {
-        _ if !settings::enabled() => "disabled",
-        None => "no worker",
-        Some(_) if paused => "paused",
-        Some(_) if wal::in_recovery() => "standby",
-        Some(_) => "running",
-    };
-    let counters = graveyard::counters();
-    let fallbacks = counters.fallbacks();
+    let (state, pid, unpaced, graves, bytes) = shared::read(|graveyard| {
+        let pid = graveyard.worker().map(|worker| worker.pid);
+        let state = match pid {
+            _ if !settings::enabled() => "disabled",
+            None => "no worker",
+            Some(_) if graveyard.is_paused(wal::in_recovery()) => "paused",
+            Some(_) if wal::in_recovery() => "standby",
+            Some(_) => "running",
+        };
+        let bytes: u64 = graveyard.pending().iter().map(|pending| pending.bytes).sum();
+        (state, pid, graveyard.unpaced_because, graveyard.grave_count() as u64, bytes)
+    });
+    let oldest = shared::graves().map(|(grave, _)| grave.dropped_at).min();
     let mut row = vec![
-        Some(text(state)),
-        urgency.filter(|_| graves > 0).map(|urgency| text(urgency.name())),
-        pid.map(Datum::from),
-        number(graves as u64),
-        number(bytes),
-        graveyard::graves().map(|grave| grave.dropped_at).min().map(Datum::from),
-        Some(counters.reset_at().into()),
-        number(fallbacks.iter().sum()),
+        ("state", state.into()),
+        ("unpaced_because", unpaced.filter(|_| graves > 0).map(UnpacedReason::name).into()),
+        ("worker_pid", pid.into()),
+        ("graves_waiting", graves.into()),
+        ("bytes_waiting", bytes.into()),
+        ("oldest_dropped_at", oldest.map(Timestamp).into()),
+        ("stats_reset", Timestamp(stats::reset_at()).into()),
     ];
-    row.extend(fallbacks.into_iter().chain(counters.events()).map(number));
+    row.extend(stats::counts().into_iter().map(|(column, count)| (column, count.into())));
     call.rows().add(&row);
     Ok(Datum::null())
-}
-
-fn number(value: u64) -> Value {
-    Some((value as i64).into())
 }

@@ -142,7 +142,7 @@ pub fn referencing(tables: &[Oid]) -> Vec<Oid> {
     unsafe {
         let list =
             tables.iter().fold(std::ptr::null_mut(), |list, &oid| pg_sys::lappend_oid(list, oid));
-        super::utility::cells(pg_sys::heap_truncate_find_FKs(list))
+        super::list::cells(pg_sys::heap_truncate_find_FKs(list))
             .iter()
             .map(|cell| cell.oid_value)
             .collect()

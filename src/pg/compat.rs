@@ -34,18 +34,14 @@ cfg_select! {
     _ => { pub use pg_sys::pqsignal; }
 }
 
-impl From<RelFileLocator> for Locator {
-    fn from(locator: RelFileLocator) -> Self {
-        // SAFETY: both are three 32-bit numbers in the same order, under different names.
-        unsafe { std::mem::transmute(locator) }
-    }
+pub fn from_core(locator: RelFileLocator) -> Locator {
+    // SAFETY: both are three 32-bit numbers in the same order, under different names.
+    unsafe { std::mem::transmute(locator) }
 }
 
-impl From<Locator> for RelFileLocator {
-    fn from(locator: Locator) -> Self {
-        // SAFETY: both are three 32-bit numbers in the same order, under different names.
-        unsafe { std::mem::transmute(locator) }
-    }
+pub fn to_core(locator: Locator) -> RelFileLocator {
+    // SAFETY: as above.
+    unsafe { std::mem::transmute(locator) }
 }
 
 pub fn committed_deletes(record: &pg_sys::xl_xact_parsed_commit) -> (*mut RelFileLocator, c_int) {
@@ -64,8 +60,8 @@ pub fn aborted_deletes(record: &pg_sys::xl_xact_parsed_abort) -> (*mut RelFileLo
 
 pub fn locator_of(relation: &pg_sys::RelationData) -> Locator {
     cfg_select! {
-        feature = "pg15" => { relation.rd_node.into() }
-        _ => { relation.rd_locator.into() }
+        feature = "pg15" => { from_core(relation.rd_node) }
+        _ => { from_core(relation.rd_locator) }
     }
 }
 

@@ -1,12 +1,12 @@
-//! Finding and cutting off the empty tail of a heap.
+//! Finding the empty tail of a heap.
 
 use std::ffi::c_int;
 use std::mem::offset_of;
 
 use pgrx::pg_sys::{self, BlockNumber, ForkNumber, ItemIdData, PageHeaderData};
 
+use super::compat;
 use super::relation::Relation;
-use super::{compat, truncation};
 
 /// Reads a heap through a small ring of buffers, so that a long tail does not flood the pool.
 pub struct Heap<'a> {
@@ -38,16 +38,6 @@ impl<'a> Heap<'a> {
                 .all(|item| (*items.add(item)).lp_flags() == pg_sys::LP_UNUSED);
             pg_sys::UnlockReleaseBuffer(buffer);
             empty
-        }
-    }
-
-    /// Cuts the heap and its maps to `blocks`, with core's scan unless `avoid_scan`. The caller
-    /// holds ACCESS EXCLUSIVE.
-    pub fn truncate(&self, blocks: BlockNumber, avoid_scan: bool) {
-        if avoid_scan && !self.relation.is_my_temporary() {
-            truncation::cut(self.relation, blocks);
-        } else {
-            truncation::cut_with_scan(self.relation, blocks);
         }
     }
 

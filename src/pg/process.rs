@@ -7,7 +7,7 @@ use std::time::Duration;
 use pgrx::pg_sys;
 use rustix::time::{ClockId, clock_gettime};
 
-use super::{compat, window};
+use super::{compat, fake_recovery};
 
 unsafe extern "C-unwind" {
     fn PostmasterIsAliveInternal() -> bool;
@@ -48,6 +48,14 @@ pub fn expects_a_worker() -> bool {
     unsafe { pg_sys::IsUnderPostmaster && !pg_sys::proc_exit_inprogress }
 }
 
+pub fn is_our_worker() -> bool {
+    // SAFETY: a background worker's entry is set before its code runs, and names it by a C string.
+    unsafe {
+        let entry = pg_sys::MyBgworkerEntry.as_ref();
+        entry.is_some_and(|entry| CStr::from_ptr(entry.bgw_library_name.as_ptr()) == c"lazy_drop")
+    }
+}
+
 pub fn max_backends() -> usize {
     // SAFETY: fixed before shared memory is requested.
     unsafe { pg_sys::MaxBackends as usize }
@@ -83,6 +91,7 @@ pub fn server_is_stopping() -> bool {
 }
 
 /// Makes a new background worker a backend with no database, whose signals only set flags.
+/// pgrx's handlers would leave SIGINT to cancel a query, and keep core's flags unset.
 pub fn start_as_worker() {
     /// The worker runs no query that could be cancelled.
     extern "C-unwind" fn ignore(_signal: c_int) {}
@@ -125,10 +134,10 @@ pub fn check_for_interrupts() {
 pub fn on_exit(callback: fn()) {
     unsafe extern "C-unwind" fn call(_code: c_int, callback: pg_sys::Datum) {
         // SAFETY: `on_exit` made the datum from a `fn()`. After a FATAL no guard was dropped, so
-        // the locks and the window of the frames that were abandoned are given up here.
+        // the locks and the `FakeRecovery` of the frames that were abandoned are given up here.
         unsafe {
             super::report::guarded(|| {
-                window::force_shut();
+                fake_recovery::force_end();
                 pg_sys::LWLockReleaseAll();
                 std::mem::transmute::<usize, fn()>(callback.value())();
             });

@@ -2,7 +2,7 @@
 
 use pgrx::pg_sys::{self, RmgrIds, XLogReaderState};
 
-use super::{Locator, compat, storage};
+use super::{Locator, compat, smgr};
 
 pub type Redo = unsafe extern "C-unwind" fn(*mut XLogReaderState);
 
@@ -40,12 +40,12 @@ pub unsafe fn deletes_of(record: *mut XLogReaderState) -> Vec<Locator> {
             pg_sys::XLOG_XACT_COMMIT | pg_sys::XLOG_XACT_COMMIT_PREPARED => {
                 let mut parsed = Default::default();
                 pg_sys::ParseCommitRecord(info, data.cast(), &mut parsed);
-                storage::copy_locators(compat::committed_deletes(&parsed))
+                smgr::copy_locators(compat::committed_deletes(&parsed))
             }
             pg_sys::XLOG_XACT_ABORT | pg_sys::XLOG_XACT_ABORT_PREPARED => {
                 let mut parsed = Default::default();
                 pg_sys::ParseAbortRecord(info, data.cast(), &mut parsed);
-                storage::copy_locators(compat::aborted_deletes(&parsed))
+                smgr::copy_locators(compat::aborted_deletes(&parsed))
             }
             _ => Vec::new(),
         }

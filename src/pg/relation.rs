@@ -4,7 +4,7 @@ use std::ffi::{CStr, c_int};
 
 use pgrx::pg_sys::{self, Oid};
 
-use super::{compat, transaction};
+use super::{compat, locks, transaction};
 
 #[derive(Clone, Copy)]
 pub enum Lock {
@@ -19,11 +19,6 @@ impl Lock {
         // SAFETY: any OID may be locked in a transaction.
         unsafe { pg_sys::ConditionalLockRelationOid(relation, self as c_int) }
     }
-
-    pub fn release(self, relation: Oid) {
-        // SAFETY: releasing a lock that is not held is only a warning.
-        unsafe { pg_sys::UnlockRelationOid(relation, self as c_int) }
-    }
 }
 
 /// Closed on drop; its lock stays until the transaction ends.
@@ -35,6 +30,21 @@ impl Relation {
         // SAFETY: any OID may be tried in a transaction.
         let entry = unsafe { pg_sys::try_relation_open(relation, lock as c_int) };
         (!entry.is_null()).then_some(Self(entry))
+    }
+
+    /// None unless this backend holds ACCESS EXCLUSIVE already. Reads no invalidations.
+    pub fn open_if_exclusively_locked(relation: Oid) -> Option<Self> {
+        locks::holds_exclusively(relation).then(|| Self::open(relation, Lock::AccessExclusive))?
+    }
+
+    /// None unless the relation has storage, and this backend holds ACCESS EXCLUSIVE on it.
+    pub fn exclusive(&self) -> Option<Exclusive<'_>> {
+        let lock = Lock::AccessExclusive as c_int;
+        // SAFETY: the relation is open.
+        let (held, storage) = unsafe {
+            (pg_sys::CheckRelationLockedByMe(self.0, lock, false), compat::locator_of(&*self.0))
+        };
+        (held && storage.number != 0).then_some(Exclusive(self))
     }
 
     fn class(&self) -> pg_sys::FormData_pg_class {
@@ -122,6 +132,20 @@ impl Relation {
     pub fn check_not_in_use(&self, by: &CStr) {
         // SAFETY: the relation is open.
         unsafe { pg_sys::CheckTableNotInUse(self.0, by.as_ptr()) }
+    }
+}
+
+/// Proof that no other backend can use a relation's storage.
+pub struct Exclusive<'a>(&'a Relation);
+
+impl Exclusive<'_> {
+    pub fn relation(&self) -> &Relation {
+        self.0
+    }
+
+    pub fn unlock(self) {
+        // SAFETY: the lock is held.
+        unsafe { pg_sys::UnlockRelationOid(self.0.oid(), Lock::AccessExclusive as c_int) }
     }
 }
 

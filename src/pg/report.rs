@@ -1,7 +1,10 @@
-//! Errors and log messages. Their text is bytes, because names in it have the database's encoding.
+//! Errors and log messages. Their text is bytes, because names in it have the database's encoding,
+//! which pgrx's `ereport!` cannot carry.
 
 use std::ffi::{c_char, c_int};
-use std::panic::AssertUnwindSafe;
+use std::io;
+use std::panic::{AssertUnwindSafe, Location};
+use std::path::Path;
 use std::ptr::null;
 
 use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
@@ -11,6 +14,8 @@ use pgrx::{PgSqlErrorCode, PgTryBuilder, pg_sys};
 unsafe extern "C-unwind" {
     fn errstart(level: c_int, domain: *const c_char) -> bool;
     fn errcode(code: c_int) -> c_int;
+    fn errcode_for_file_access() -> c_int;
+    fn __errno_location() -> *mut c_int;
     fn errmsg_internal(format: *const c_char, ...) -> c_int;
     fn errdetail_internal(format: *const c_char, ...) -> c_int;
     fn errhint(format: *const c_char, ...) -> c_int;
@@ -18,21 +23,37 @@ unsafe extern "C-unwind" {
     fn errfinish(file: *const c_char, line: c_int, function: *const c_char);
 }
 
+#[derive(Clone, Copy)]
+enum Code {
+    Sql(PgSqlErrorCode),
+    Errno(c_int),
+}
+
 #[must_use]
 pub struct Report {
-    code: Option<PgSqlErrorCode>,
+    code: Option<Code>,
+    origin: &'static Location<'static>,
     message: Vec<u8>,
     detail: Vec<u8>,
     hint: Vec<u8>,
 }
 
 impl Report {
+    #[track_caller]
     pub fn new(message: impl Into<Vec<u8>>) -> Self {
-        Self { code: None, message: message.into(), detail: Vec::new(), hint: Vec::new() }
+        let (origin, message) = (Location::caller(), message.into());
+        Self { code: None, origin, message, detail: Vec::new(), hint: Vec::new() }
+    }
+
+    /// A failed `action`, such as "rename file", with the SQLSTATE that core gives its error.
+    #[track_caller]
+    pub fn for_file(action: &str, path: &Path, error: &io::Error) -> Self {
+        let message = format!("lazy_drop could not {action} \"{}\": {error}", path.display());
+        Self { code: error.raw_os_error().map(Code::Errno), ..Self::new(message) }
     }
 
     pub fn code(self, code: PgSqlErrorCode) -> Self {
-        Self { code: Some(code), ..self }
+        Self { code: Some(Code::Sql(code)), ..self }
     }
 
     pub fn detail(self, detail: impl Into<Vec<u8>>) -> Self {
@@ -83,14 +104,19 @@ impl Report {
             // SAFETY: reads no more than the vector's own bytes.
             length => unsafe { pg_sys::pnstrdup(text.as_ptr().cast(), length).cast_const() },
         };
-        CoreReport { code: self.code, texts: [self.message, self.detail, self.hint].map(copy) }
+        CoreReport {
+            code: self.code,
+            origin: self.origin,
+            texts: [self.message, self.detail, self.hint].map(copy),
+        }
     }
 }
 
 /// A report in core's memory, with nothing to drop, so that an error may jump over its frame.
 #[derive(Clone, Copy)]
 struct CoreReport {
-    code: Option<PgSqlErrorCode>,
+    code: Option<Code>,
+    origin: &'static Location<'static>,
     texts: [*const c_char; 3],
 }
 
@@ -102,12 +128,17 @@ impl CoreReport {
         let verbatim = c"%s".as_ptr();
         // SAFETY: this is the sequence of `ereport`, and each text is a C string under `%s`.
         unsafe {
+            if let Some(Code::Errno(errno)) = self.code {
+                *__errno_location() = errno;
+            }
             if !errstart(level as c_int, null()) {
                 return;
             }
-            if let Some(code) = self.code {
-                errcode(code as c_int);
-            }
+            match self.code {
+                Some(Code::Sql(code)) => errcode(code as c_int),
+                Some(Code::Errno(_)) => errcode_for_file_access(),
+                None => 0,
+            };
             errmsg_internal(verbatim, message);
             if !detail.is_null() {
                 errdetail_internal(verbatim, detail);
@@ -116,7 +147,8 @@ impl CoreReport {
                 errhint(verbatim, hint);
             }
             errhidestmt(level < pg_sys::PGERROR);
-            errfinish(c"lazy_drop".as_ptr(), 0, null());
+            let (file, line) = (self.origin.file_as_c_str(), self.origin.line() as c_int);
+            errfinish(file.as_ptr(), line, c"lazy_drop".as_ptr());
         }
     }
 }

@@ -1,4 +1,5 @@
-//! Shared memory, and values in it that a lightweight lock guards.
+//! Shared memory, and values in it that a lightweight lock guards. pgrx's `PgLwLock` holds only a
+//! value whose size is known at compile time, where ours depend on settings.
 
 use std::cell::UnsafeCell;
 use std::ffi::CStr;
@@ -6,42 +7,67 @@ use std::ops::{Deref, DerefMut};
 
 use pgrx::pg_sys;
 
+use super::local::Local;
 use super::locks::Held;
-
-const NAME: &CStr = c"lazy_drop";
 
 /// Room for `count` values of a type, whatever the alignment of the memory before them.
 pub fn room_for<T>(count: usize) -> usize {
     count * size_of::<T>() + align_of::<T>()
 }
 
-/// Asks for the memory and the one lock. Call it from `shmem_request_hook`.
-pub fn request(bytes: usize) {
-    // SAFETY: core copies the name, and refuses the calls at any other time.
-    unsafe {
-        pg_sys::RequestAddinShmemSpace(bytes);
-        pg_sys::RequestNamedLWLockTranche(NAME.as_ptr(), 1);
+/// A value in shared memory, with one lock of the same name.
+pub struct Region<T: 'static> {
+    name: &'static CStr,
+    /// The room for the slices that the value refers to.
+    extra_bytes: fn() -> usize,
+    value: Local<Option<&'static T>>,
+}
+
+impl<T> Region<T> {
+    pub const fn new(name: &'static CStr, extra_bytes: fn() -> usize) -> Self {
+        Self { name, extra_bytes, value: Local::new(None) }
+    }
+
+    fn bytes(&self) -> usize {
+        room_for::<T>(1) + (self.extra_bytes)()
+    }
+
+    /// For `shmem_request_hook`.
+    pub fn request(&self) {
+        // SAFETY: core copies the name, and refuses the calls at any other time.
+        unsafe {
+            pg_sys::RequestAddinShmemSpace(self.bytes());
+            pg_sys::RequestNamedLWLockTranche(self.name.as_ptr(), 1);
+        }
+    }
+
+    /// For `shmem_startup_hook`, which runs again after a crash, on new memory.
+    pub fn create(&self, value: impl FnOnce(&mut Arena) -> T) {
+        let (name, bytes, mut found) = (self.name, self.bytes(), false);
+        // SAFETY: core returns that many bytes, or raises an error.
+        let next =
+            unsafe { pg_sys::ShmemInitStruct(name.as_ptr(), bytes, &mut found) }.cast::<u8>();
+        assert!(!found, "lazy_drop needs a server whose processes are forked");
+        let mut arena = Arena { name, next, end: next.wrapping_add(bytes) };
+        let mut value = Some(value(&mut arena));
+        let placed = &arena.slice(1, || value.take().unwrap())[0];
+        self.value.with(|value| *value = Some(placed));
+    }
+
+    pub fn get(&self) -> &'static T {
+        self.value.with(|value| *value).expect("lazy_drop is not loaded during a binary upgrade")
     }
 }
 
-/// Hands out the requested memory. Every process inherits it at the same address, so references
-/// into it may be stored in it.
+/// Hands out a region's memory. Every process inherits it at the same address, so references into
+/// it may be stored in it.
 pub struct Arena {
+    name: &'static CStr,
     next: *mut u8,
     end: *mut u8,
 }
 
 impl Arena {
-    /// Call it from `shmem_startup_hook`, where no other process runs yet.
-    pub fn claim(bytes: usize) -> Self {
-        let mut found = false;
-        // SAFETY: core returns that many bytes, or raises an error.
-        let start =
-            unsafe { pg_sys::ShmemInitStruct(NAME.as_ptr(), bytes, &mut found) }.cast::<u8>();
-        assert!(!found, "lazy_drop needs a server whose processes are forked");
-        Self { next: start, end: start.wrapping_add(bytes) }
-    }
-
     pub fn slice<T>(&mut self, count: usize, mut value: impl FnMut() -> T) -> &'static mut [T] {
         let start = self.next.wrapping_add(self.next.align_offset(align_of::<T>())).cast::<T>();
         self.next = start.wrapping_add(count).cast();
@@ -53,9 +79,11 @@ impl Arena {
         }
     }
 
-    pub fn place<T>(&mut self, value: T) -> &'static T {
-        let mut value = Some(value);
-        &self.slice(1, || value.take().unwrap())[0]
+    /// Puts a value under the region's lock.
+    pub fn locked<T>(&mut self, value: T) -> Locked<T> {
+        // SAFETY: `request` asked for this tranche; its first field is the lock.
+        let lock = unsafe { pg_sys::GetNamedLWLockTranche(self.name.as_ptr()) }.cast();
+        Locked { lock, value: value.into() }
     }
 }
 
@@ -65,13 +93,6 @@ pub struct Locked<T> {
 }
 
 impl<T> Locked<T> {
-    /// There is one lock, and so room for one of these.
-    pub fn new(value: T) -> Self {
-        // SAFETY: `request` asked for this tranche; its first field is the lock.
-        let lock = unsafe { pg_sys::GetNamedLWLockTranche(NAME.as_ptr()) }.cast();
-        Self { lock, value: value.into() }
-    }
-
     pub fn lock(&self) -> Guard<'_, T> {
         // SAFETY: the lock is valid, and holding it makes this the only reference to the value.
         unsafe {

@@ -4,8 +4,8 @@ use std::ffi::c_int;
 
 use pgrx::pg_sys::{self, BlockNumber, ForkNumber, InvalidBlockNumber};
 
-use super::relation::{Lock, Relation};
-use super::{Locator, compat, utility, wal, window};
+use super::relation::{Exclusive, Lock, Relation};
+use super::{Locator, compat, fake_recovery, list, wal};
 
 /// Laid out as core's `xl_smgr_truncate`.
 #[repr(C)]
@@ -19,14 +19,15 @@ const XLOG_SMGR_TRUNCATE: u8 = 0x20;
 const SMGR_TRUNCATE_ALL: c_int = 0b111;
 
 /// Cuts a heap or an index, and its maps, to `blocks`, with the WAL and the checkpoint delay of
-/// core's `RelationTruncate`. The caller holds ACCESS EXCLUSIVE.
+/// core's `RelationTruncate`.
 ///
 /// Returns whether that took no scan. Core still makes one for a long tail, which has paid for it.
-pub fn cut(relation: &Relation, blocks: BlockNumber) -> bool {
+pub fn cut(locked: &Exclusive, blocks: BlockNumber) -> bool {
+    let relation = locked.relation();
     let entry = relation.0;
     // SAFETY: the relation is open, has storage, and nobody else can use it. Preparing the maps may
-    // write WAL, so it stays outside the window. The sizes are measured after it, and nothing
-    // between there and the window reads invalidations, which could reset them.
+    // write WAL, so it stays outside `FakeRecovery`. The sizes are measured after it, and nothing
+    // between there and the cut reads invalidations, which could reset them.
     unsafe {
         let storage = compat::storage_of(entry);
         (*storage).smgr_targblock = InvalidBlockNumber;
@@ -53,21 +54,21 @@ pub fn cut(relation: &Relation, blocks: BlockNumber) -> bool {
         flags.write_volatile(flags.read_volatile() | delays);
         pg_sys::CritSectionCount += 1;
         log(relation, blocks);
-        window::truncate(storage, &mut forks, &mut sizes);
+        fake_recovery::truncate(storage, &mut forks, &mut sizes);
         pg_sys::CritSectionCount -= 1;
         flags.write_volatile(flags.read_volatile() & !delays);
 
         if forks.contains(&ForkNumber::FSM_FORKNUM) {
             pg_sys::FreeSpaceMapVacuumRange(entry, blocks, InvalidBlockNumber);
         }
-        tails < super::pool::look_up_limit()
+        tails < super::bufmgr::look_up_limit()
     }
 }
 
-/// Leaves it to core. The caller holds ACCESS EXCLUSIVE.
-pub fn cut_with_scan(relation: &Relation, blocks: BlockNumber) {
+/// Leaves it to core.
+pub fn cut_with_scan(locked: &Exclusive, blocks: BlockNumber) {
     // SAFETY: the relation is open, has storage, and nobody else can use it.
-    unsafe { pg_sys::RelationTruncate(relation.0, blocks) }
+    unsafe { pg_sys::RelationTruncate(locked.relation().0, blocks) }
 }
 
 fn log(relation: &Relation, blocks: BlockNumber) {
@@ -87,12 +88,12 @@ fn log(relation: &Relation, blocks: BlockNumber) {
     }
 }
 
-/// Empties a heap and then each of its indexes, with the steps that core's TRUNCATE takes in place.
-/// The caller holds ACCESS EXCLUSIVE. Returns whether that took no scan.
-pub fn empty(heap: &Relation) -> bool {
-    let mut no_scan = cut(heap, 0);
+/// Empties a heap and then each of its indexes, with the steps of `RelationTruncateIndexes`.
+/// Returns whether that took no scan.
+pub fn empty(locked: &Exclusive) -> bool {
+    let (heap, mut no_scan) = (locked.relation(), cut(locked, 0));
     // SAFETY: the heap is open, and core returns a list of its own, which nothing else frees.
-    let indexes = unsafe { utility::cells(pg_sys::RelationGetIndexList(heap.0)) };
+    let indexes = unsafe { list::cells(pg_sys::RelationGetIndexList(heap.0)) };
     for cell in indexes {
         // SAFETY: the list holds OIDs of indexes, which the lock on their heap keeps from going.
         // A dummy description has no expressions, so the build runs none of the table owner's code.
@@ -100,7 +101,7 @@ pub fn empty(heap: &Relation) -> bool {
             let index =
                 Relation(pg_sys::index_open(cell.oid_value, Lock::AccessExclusive as c_int));
             let description = pg_sys::BuildDummyIndexInfo(index.0);
-            no_scan &= cut(&index, 0);
+            no_scan &= cut(&index.exclusive().expect("the index was just locked"), 0);
             forget_method_cache(&index);
             let (is_rebuild, in_parallel) = (true, false);
             pg_sys::index_build(heap.0, index.0, description, is_rebuild, in_parallel);

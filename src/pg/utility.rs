@@ -5,6 +5,7 @@ use std::ffi::CStr;
 use pgrx::pg_sys::{self, CommandTag, Node, NodeTag};
 
 use super::catalog::Name;
+use super::list::cells;
 
 /// The kind of a statement, as in its completion message.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -21,9 +22,11 @@ impl Command {
         Self(unsafe { pg_sys::CreateCommandTag(statement) } as u16)
     }
 
-    pub fn name(self) -> &'static [u8] {
+    pub fn name(self) -> &'static str {
         // SAFETY: the tag is core's, and names an entry of its static table.
-        unsafe { CStr::from_ptr(pg_sys::GetCommandTagName(self.0.into())) }.to_bytes()
+        unsafe { CStr::from_ptr(pg_sys::GetCommandTagName(self.0.into())) }
+            .to_str()
+            .unwrap_or_default()
     }
 }
 
@@ -111,15 +114,5 @@ unsafe fn option(options: *mut pg_sys::List, name: &CStr) -> Option<Name> {
         let value = options.find(|option| CStr::from_ptr(option.defname) == name)?.arg;
         (value.as_ref()?.type_ == NodeTag::T_String)
             .then(|| Name::copy((*value.cast::<pg_sys::String>()).sval))
-    }
-}
-
-/// # Safety
-/// `list` must be a list, or null for the empty one, that outlives the slice.
-pub(super) unsafe fn cells<'a>(list: *mut pg_sys::List) -> &'a [pg_sys::ListCell] {
-    // SAFETY: by the caller's promise.
-    unsafe {
-        list.as_ref()
-            .map_or(&[], |list| std::slice::from_raw_parts(list.elements, list.length as usize))
     }
 }

@@ -1,0 +1,54 @@
+//! Why a drop is left to core (invariant 5).
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fallback {
+    Full,
+    NoWorker,
+    Stalled,
+    Gate,
+    Overdue,
+    LowDisk,
+    Rollback,
+    TooMany,
+    InUse,
+    Error,
+}
+
+impl Fallback {
+    pub fn reason(self) -> &'static str {
+        match self {
+            Self::Full => "the graveyard is full",
+            Self::NoWorker => "the worker is not running",
+            Self::Stalled => "the worker has stalled",
+            Self::Gate => "the database or tablespace is being dropped or moved",
+            Self::Overdue => "a checkpoint has begun since the transaction ended",
+            Self::LowDisk => "free disk space is below the reserve",
+            Self::Rollback => "WAL does not cover this rollback",
+            Self::TooMany => "too many relations for a savepoint or beside temporary tables",
+            Self::InUse => "another transaction may still read the old storage",
+            Self::Error => "the hand-over failed",
+        }
+    }
+
+    /// What the operator can do. None for the reasons that are part of normal operation.
+    pub fn hint(self) -> Option<&'static str> {
+        match self {
+            Self::Full => {
+                Some("Resume the worker, quicken its pace, or raise lazy_drop.max_graves.")
+            }
+            Self::NoWorker => {
+                Some("If this goes on, raise max_worker_processes and restart the server.")
+            }
+            Self::Stalled => {
+                Some("See whether the lazy_drop worker is stopped or waits for the disk.")
+            }
+            Self::LowDisk => Some("Add disk space, or lower lazy_drop.min_free_space."),
+            Self::Gate
+            | Self::Overdue
+            | Self::Rollback
+            | Self::TooMany
+            | Self::InUse
+            | Self::Error => None,
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! A grave: one relation's storage, all forks, whose deletion is already decided.
+
+use std::time::Duration;
+
+use crate::{Locator, Lsn};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Phase {
+    /// Waits for the next round.
+    #[default]
+    Waiting,
+    /// Is in the running round.
+    Sweeping,
+    /// `smgrdounlinkall` may have run, so it must never be tried again (invariant 4).
+    Unlinking,
+    /// Only its files in the trash are left.
+    Shrinking,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Grave {
+    pub locator: Locator,
+    pub phase: Phase,
+    /// Not yet freed.
+    pub bytes: u64,
+    /// The file system that holds them.
+    pub device: u64,
+    /// Its first segment is big, or has another link.
+    pub worth_renaming: bool,
+    /// How many of its segments were renamed into the trash.
+    pub renamed: u32,
+    /// On the wall clock. It also tells apart the files of graves with the same locator.
+    pub dropped_at: i64,
+    /// On the monotonic clock.
+    pub born: Duration,
+}
+
+impl Grave {
+    pub fn is_reaped(&self) -> bool {
+        self.phase == Phase::Shrinking
+    }
+}
+
+/// The commit or abort record that dropped some graves. It is their only ledger.
+#[derive(Clone, Copy, Debug)]
+pub struct Record {
+    /// A position inside the record. Replay from a later one does not see it.
+    pub inside: Lsn,
+    /// A position at or past its end.
+    pub end: Lsn,
+}
+
+impl Record {
+    pub fn is_overdue(self, redo: Lsn) -> bool {
+        self.inside < redo
+    }
+}
+
+#[cfg(test)]
+pub fn example(tablespace: u32, number: u32, bytes: u64) -> Grave {
+    let locator = Locator { tablespace, database: 5, number };
+    let (device, born) = (u64::from(tablespace / 10), Duration::from_secs(number.into()));
+    Grave { locator, bytes, device, born, ..Grave::default() }
+}

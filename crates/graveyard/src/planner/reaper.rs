@@ -1,0 +1,98 @@
+//! When a round begins, and how fast it goes.
+
+use std::time::Duration;
+
+use super::step::{Activity, Next, Step};
+use super::tick::Tick;
+use crate::pace::{self, Pacer};
+use crate::unpaced::UnpacedReason;
+
+/// Unpaced work still comes in steps, with a tick between them. These keep that overhead small.
+const UNPACED_BATCH: usize = 16384;
+const UNPACED_UNLINKS: usize = 128;
+/// Paced unlinks give up the core after this many, a few tenths of a millisecond. The scheduler
+/// would let the worker keep it for milliseconds, with a woken backend queued behind it.
+const PACED_UNLINKS: usize = 16;
+
+#[derive(Default)]
+struct Round {
+    last_batch: Option<Duration>,
+    swept: bool,
+    holds_completion: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Reaper {
+    round: Option<Round>,
+    /// Paces the small files on their own, so that they never wait behind a big one.
+    pacer: Pacer,
+    /// Whether the last step counts against `shrink_rate`.
+    paced: bool,
+}
+
+impl Reaper {
+    /// None if there is nothing to do, or a pause forbids it.
+    pub fn next(&mut self, tick: &Tick) -> Option<(Activity, Next)> {
+        let Tick { state, settings, .. } = tick;
+        self.paced = self.unpaced_because(tick).is_none();
+        if state.paused && self.paced {
+            return None;
+        }
+        // In a graveyard that is filling up, a round neither gathers nor rests.
+        let at_leisure = self.paced && !state.crowded;
+        let wait_until = |due: Duration| (at_leisure && due > state.now).then(|| due - state.now);
+        let Some(round) = &mut self.round else {
+            if let Some(wait) =
+                wait_until(state.waiting_since? + pace::gather_time(settings.buffers))
+            {
+                return Some((Activity::Gathering, Next::Wait(wait)));
+            }
+            self.round = Some(Round::default());
+            return Some((Activity::Sweeping, Next::Take(Step::BeginRound)));
+        };
+
+        if state.lacks_page_writes && !std::mem::replace(&mut round.holds_completion, true) {
+            return Some((Activity::Sweeping, Next::Take(Step::HoldCheckpointCompletion)));
+        }
+        if !round.swept {
+            let evictions = if self.paced { settings.batch_size } else { UNPACED_BATCH };
+            let wait = round.last_batch.and_then(|last| wait_until(last + settings.batch_pause));
+            let sweep = Next::Take(Step::Sweep { evictions });
+            return Some((Activity::Sweeping, wait.map_or(sweep, Next::Wait)));
+        }
+        let (rate, bytes) = match self.paced {
+            true => (settings.shrink_rate, pace::step(settings.shrink_step, settings.shrink_rate)),
+            false => (f64::INFINITY, pace::unpaced_step(settings.shrink_step)),
+        };
+        let graves = if at_leisure { PACED_UNLINKS } else { UNPACED_UNLINKS };
+        let next = match self.pacer.wait(state.now, rate) {
+            Duration::ZERO => Next::Take(Step::Reap { graves, bytes, then_yield: at_leisure }),
+            wait => Next::Wait(wait),
+        };
+        Some((Activity::Unlinking, next))
+    }
+
+    pub fn unpaced_because(&self, tick: &Tick) -> Option<UnpacedReason> {
+        // A round that holds back the end of checkpoints must not dawdle.
+        let holds = |round: &Round| round.holds_completion || tick.state.lacks_page_writes;
+        tick.reap_now.or(self
+            .round
+            .as_ref()
+            .is_some_and(holds)
+            .then_some(UnpacedReason::PageWrites))
+    }
+
+    pub fn swept(&mut self, to_the_end: bool, now: Duration) {
+        if let Some(round) = &mut self.round {
+            (round.last_batch, round.swept) = (Some(now), to_the_end);
+        }
+    }
+
+    /// Returns the bytes that count against `shrink_rate`.
+    pub fn reaped(&mut self, bytes: u64, round_ended: bool) -> u64 {
+        self.round.take_if(|_| round_ended);
+        let bytes = if self.paced { bytes } else { 0 };
+        self.pacer.charge(bytes);
+        bytes
+    }
+}

@@ -1,0 +1,36 @@
+//! The decision that opens each tick: whether to keep the pace, rest, or hurry, and why.
+
+use crate::pace;
+use crate::pending::Shortage;
+use crate::settings::Settings;
+use crate::state::Snapshot;
+use crate::unpaced::UnpacedReason;
+
+pub(super) struct Tick<'a> {
+    pub state: &'a Snapshot,
+    pub settings: &'a Settings,
+    /// Why all unreaped graves must be reaped at once. One urgent grave hurries them all, since
+    /// they share their sweep.
+    pub reap_now: Option<UnpacedReason>,
+    /// Why some graves must also be freed at once, the most pressing first.
+    pub free_now: Vec<UnpacedReason>,
+}
+
+impl<'a> Tick<'a> {
+    pub fn new(state: &'a Snapshot, shortages: &[Shortage], settings: &'a Settings) -> Self {
+        let free_now: Vec<_> = ((!settings.enabled).then_some(UnpacedReason::Disabled).into_iter())
+            .chain(shortages.iter().map(|low| UnpacedReason::LowDisk { device: low.device }))
+            .chain(state.requests.iter().copied().map(UnpacedReason::Request))
+            .collect();
+        let reap_now = state.unreaped_since.and_then(|oldest| match free_now.first() {
+            _ if state.closed => Some(UnpacedReason::Shutdown),
+            None | Some(UnpacedReason::Request(_)) if state.overdue => {
+                Some(UnpacedReason::Checkpoint)
+            }
+            Some(&reason) => Some(reason),
+            None => pace::is_late(state.now.saturating_sub(oldest), settings.max_delay)
+                .then_some(UnpacedReason::MaxDelay),
+        });
+        Self { state, settings, reap_now, free_now }
+    }
+}

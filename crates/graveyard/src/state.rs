@@ -1,0 +1,267 @@
+//! The graveyard: what backends, the startup process and the worker share under one lock.
+
+use std::time::Duration;
+
+use crate::Lsn;
+use crate::admission::Offer;
+use crate::checkpoint::{CheckpointDelay, PageWrites, Stage, WorkerProcess};
+use crate::fallback::Fallback;
+use crate::grave::{Grave, Record};
+use crate::pending::PendingBytes;
+use crate::queue::{Queue, Slot, SlotId};
+use crate::requests::{DrainRequest, DrainRequests, Scope};
+use crate::settings::Settings;
+use crate::unpaced::UnpacedReason;
+
+/// A worker that has graves and has not ticked for this long is given no more.
+const STALLED_AFTER: Duration = Duration::from_secs(3);
+
+pub struct Graveyard<W> {
+    queue: Queue,
+    requests: DrainRequests,
+    delay: Option<CheckpointDelay<W>>,
+    /// The worker takes new graves. It does not while it starts and while it exits.
+    open: bool,
+    /// The worker sleeps until it is woken.
+    idle: bool,
+    last_tick: Duration,
+    /// A pause, and whether it was asked for in recovery: a promotion ends it.
+    paused_in_recovery: Option<bool>,
+    pub unpaced_because: Option<UnpacedReason>,
+    pub page_writes: PageWrites,
+}
+
+/// What the worker copies out of the graveyard on a tick, to plan without the lock.
+pub struct Snapshot {
+    pub now: Duration,
+    pub pending: Vec<PendingBytes>,
+    pub(crate) closed: bool,
+    pub(crate) paused: bool,
+    /// A checkpoint waits for an unreaped grave.
+    pub(crate) overdue: bool,
+    /// When the oldest unreaped grave was born, and the oldest that waits for a round.
+    pub(crate) unreaped_since: Option<Duration>,
+    pub(crate) waiting_since: Option<Duration>,
+    /// The graveyard is filling up.
+    pub(crate) crowded: bool,
+    /// WAL may lack full-page images.
+    pub(crate) lacks_page_writes: bool,
+    pub(crate) requests: Vec<Scope>,
+    /// The graves that were reaped since the last tick.
+    pub(crate) reaped: Vec<(SlotId, Grave)>,
+}
+
+/// What any process may do.
+impl<W: WorkerProcess> Graveyard<W> {
+    /// `requests` has room for every backend.
+    pub fn new(slots: &'static mut [Slot], requests: &'static mut [Option<DrainRequest>]) -> Self {
+        Self {
+            queue: Queue::new(slots),
+            requests: DrainRequests::new(requests),
+            delay: None,
+            open: false,
+            idle: false,
+            last_tick: Duration::ZERO,
+            paused_in_recovery: None,
+            unpaced_because: None,
+            page_writes: PageWrites::On,
+        }
+    }
+
+    /// Invariant 5.
+    pub fn check(&self, offer: &Offer, now: Duration, settings: &Settings) -> Result<(), Fallback> {
+        if !self.open {
+            Err(Fallback::NoWorker)
+        } else if !self.idle && now.saturating_sub(self.last_tick) > STALLED_AFTER {
+            Err(Fallback::Stalled)
+        } else if self.requests.keep_out(offer.graves()) {
+            Err(Fallback::Gate)
+        } else if !self.queue.has_room_for(offer.graves().len(), offer.tablespaces()) {
+            Err(Fallback::Full)
+        } else if !offer.fits_beside(self.queue.pending(), settings.min_free_space) {
+            Err(Fallback::LowDisk)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Takes all of a transaction's graves, or none.
+    pub fn admit(
+        &mut self,
+        offer: &Offer,
+        record: Record,
+        now: Duration,
+        settings: &Settings,
+    ) -> Result<Vec<SlotId>, Fallback> {
+        self.check(offer, now, settings)?;
+        let delay = self.delay.as_mut().ok_or(Fallback::NoWorker)?;
+        delay.hold_new_checkpoints(true);
+        if delay.has_passed(record) {
+            self.match_delay_to_graves();
+            return Err(Fallback::Overdue);
+        }
+        self.wake_idle_worker(now);
+        Ok(offer.graves().iter().map(|&grave| self.queue.add_waiting(grave, record)).collect())
+    }
+
+    /// Takes a grave of which only files in the trash are left, if it can.
+    pub fn admit_reaped(&mut self, grave: Grave, now: Duration) -> Option<SlotId> {
+        (self.open && self.queue.has_room_for(1, 1)).then(|| {
+            self.wake_idle_worker(now);
+            self.queue.add_reaped(grave)
+        })
+    }
+
+    pub fn post(&mut self, request: DrainRequest) {
+        self.requests.set(request);
+        self.wake_worker();
+    }
+
+    pub fn withdraw(&mut self, pid: i32) {
+        self.requests.remove(pid);
+    }
+
+    pub fn is_paused(&self, in_recovery: bool) -> bool {
+        self.paused_in_recovery == Some(in_recovery)
+    }
+
+    pub fn set_paused(&mut self, paused: bool, in_recovery: bool) {
+        self.paused_in_recovery = paused.then_some(in_recovery);
+        self.wake_worker();
+    }
+
+    pub fn worker(&self) -> Option<&W> {
+        self.delay.as_ref().map(|delay| &delay.process)
+    }
+
+    pub fn grave_count(&self) -> usize {
+        self.queue.len()
+    }
+
+    pub fn pending(&self) -> &[PendingBytes] {
+        self.queue.pending()
+    }
+
+    /// Copies the graves of `count` slots, or returns None if `first` is past the last grave.
+    pub fn copy_graves(&self, first: usize, count: usize) -> Option<Vec<(SlotId, Grave)>> {
+        self.queue.copy(first, count)
+    }
+
+    fn wake_worker(&self) {
+        self.worker().inspect(|worker| worker.wake());
+    }
+
+    /// A busy worker finds new graves on its next tick, so most commits send no signal.
+    fn wake_idle_worker(&mut self, now: Duration) {
+        if std::mem::take(&mut self.idle) {
+            self.last_tick = now;
+            self.wake_worker();
+        }
+    }
+
+    fn match_delay_to_graves(&mut self) {
+        if let Some(delay) = &mut self.delay {
+            delay.hold_new_checkpoints(self.queue.unreaped().is_some());
+        }
+    }
+}
+
+/// What only the worker does.
+impl<W: WorkerProcess> Graveyard<W> {
+    /// Takes up the post, with the unreaped graves that an earlier worker left. After an
+    /// interruption only the directories tell what is in the trash, so reaped ones are forgotten.
+    pub fn enter(&mut self, process: W, now: Duration) {
+        self.delay = Some(CheckpointDelay::new(process));
+        self.take_back();
+        self.forget_reaped_graves();
+        (self.open, self.idle, self.last_tick) = (true, false, now);
+    }
+
+    /// Notes that the worker is alive, and lets a checkpoint pass if it may. None if there is
+    /// nothing to do, in which case the worker will be woken for the next grave.
+    pub fn tick(&mut self, now: Duration, in_recovery: bool) -> Option<Snapshot> {
+        (self.last_tick, self.idle) = (now, self.queue.len() == 0);
+        if self.idle {
+            self.unpaced_because = None;
+            return None;
+        }
+        Some(Snapshot {
+            now,
+            pending: self.queue.pending().to_vec(),
+            closed: !self.open,
+            paused: self.is_paused(in_recovery),
+            overdue: self.let_checkpoint_pass(),
+            unreaped_since: self.queue.unreaped().map(|backlog| backlog.oldest),
+            waiting_since: self.queue.waiting().map(|backlog| backlog.oldest),
+            crowded: self.queue.len() * 4 >= self.queue.capacity(),
+            lacks_page_writes: self.page_writes != PageWrites::On,
+            requests: self.requests.pressing(),
+            reaped: self.queue.take_reaped(),
+        })
+    }
+
+    /// Lets a waiting checkpoint go on unless a grave is overdue, which is what it returns.
+    pub fn let_checkpoint_pass(&mut self) -> bool {
+        let both = self.delay.as_mut().zip(self.queue.unreaped());
+        both.is_some_and(|(delay, backlog)| delay.let_checkpoint_pass(backlog.record))
+    }
+
+    /// Returns the waiting graves, and a position past all of their records.
+    pub fn begin_round(&mut self) -> Option<(Vec<(SlotId, Grave)>, Lsn)> {
+        self.queue.begin_round().map(|(backlog, graves)| (graves, backlog.record.end))
+    }
+
+    /// Keeps a running checkpoint from completing until [`Self::end_round`]. Without full-page
+    /// writes, replay cannot cope with a file that lacks a buffer which the checkpoint counted on.
+    pub fn hold_checkpoint_completion(&mut self, on: bool) {
+        if let Some(delay) = &mut self.delay {
+            delay.process.set_delay(Stage::Complete, on);
+        }
+    }
+
+    pub fn begin_unlink(&mut self, id: SlotId) {
+        self.queue.begin_unlink(id);
+    }
+
+    /// `trash` is the grave with the files and bytes that are left of it.
+    pub fn finish_unlink(&mut self, id: SlotId, trash: &Grave) {
+        self.queue.finish_unlink(id, trash.renamed, trash.bytes);
+    }
+
+    pub fn end_round(&mut self) {
+        self.queue.end_round();
+        self.hold_checkpoint_completion(false);
+        self.match_delay_to_graves();
+        self.let_checkpoint_pass();
+    }
+
+    pub fn note_shrunk(&mut self, id: SlotId, grave: &Grave) {
+        match grave.renamed {
+            0 => self.queue.release(id),
+            _ => self.queue.set_bytes(id, grave.bytes),
+        }
+    }
+
+    /// Takes no more graves, and takes back from the worker what it had begun.
+    pub fn close(&mut self) {
+        (self.open, self.unpaced_because) = (false, Some(UnpacedReason::Shutdown));
+        self.take_back();
+    }
+
+    /// Gives up the post, and returns the process that delayed checkpoints.
+    pub fn leave(&mut self) -> Option<W> {
+        (self.open, self.unpaced_because) = (false, None);
+        self.delay.take().map(|delay| delay.process)
+    }
+
+    /// For when the trash has been seen to by its directories.
+    pub fn forget_reaped_graves(&mut self) {
+        self.queue.take_back();
+        self.queue.take_reaped().into_iter().for_each(|(id, _)| self.queue.release(id));
+    }
+
+    fn take_back(&mut self) {
+        self.queue.take_back();
+        self.match_delay_to_graves();
+    }
+}

@@ -1,0 +1,58 @@
+//! Statements that remove or copy whole directories, and must find no grave in them.
+//!
+//! Each of them takes a checkpoint, which removes the empty first segments of the graves that were
+//! reaped before it. So the graves are reaped first, and a gate keeps new ones out until the
+//! transaction ends.
+
+use graveyard::requests::Scope;
+use pgrx::pg_sys::Oid;
+
+use crate::event::Event;
+use crate::pg::catalog::{self, Name};
+use crate::pg::utility::Statement;
+use crate::pg::{process, transaction};
+use crate::storage::trash;
+use crate::{drain, statements};
+
+#[inline(always)]
+pub fn on(event: Event) {
+    match event {
+        Event::DatabaseCreated => before_copying_database(),
+        Event::DatabaseDropped(database) => before_dropping_database(database),
+        Event::TablespaceDropped(tablespace) => before_dropping_tablespace(tablespace),
+        Event::StatementBegins(Statement::MoveDatabase { name, to }) => {
+            before_moving_database(&name, &to)
+        }
+        _ => {}
+    }
+}
+
+fn before_dropping_database(database: Oid) {
+    if catalog::is_droppable_database(database) {
+        drain::wait_for(Scope::Database(database.to_u32()), None);
+    }
+}
+
+fn before_dropping_tablespace(tablespace: Oid) {
+    drain::wait_for(Scope::Tablespace(tablespace.to_u32()), None);
+    // After a crash, files may be there that no worker has adopted.
+    trash::find_in(tablespace.to_u32()).into_iter().for_each(trash::free);
+}
+
+/// No gate is needed: by now core has made sure that no one is in the template, or can enter it.
+fn before_copying_database() {
+    if matches!(statements::innermost(), Some(Statement::CreateDatabaseByFileCopy)) {
+        drain::wait_for(Scope::ReapedBy(process::now()), None);
+    }
+}
+
+/// No hook fires in time for this statement, so core's checks are anticipated.
+fn before_moving_database(name: &Name, to: &Name) {
+    if !transaction::is_block()
+        && !transaction::is_read_only()
+        && statements::is_outermost()
+        && let Some(database) = catalog::movable_database(name, to)
+    {
+        drain::wait_for(Scope::Database(database), None);
+    }
+}

@@ -1,0 +1,46 @@
+//! What core tells lazy_drop. Each feature hears every event, and picks out its own.
+
+use pgrx::pg_sys::Oid;
+
+use crate::pg::transaction::SubId;
+use crate::pg::utility::Statement;
+
+#[derive(Clone, Copy)]
+pub enum Event {
+    /// `shmem_request_hook` and `shmem_startup_hook`, in the postmaster.
+    SharedMemoryRequested,
+    SharedMemoryCreated,
+    /// Around `standard_ProcessUtility`. After an error the end does not come, but an abort does.
+    StatementBegins(Statement),
+    StatementEnds,
+    /// A function that is not built in, such as a trigger's, is about to run.
+    FunctionRuns,
+    /// From `object_access_hook`, which for a drop comes after core has checked the user's rights.
+    RelationCreated(Oid),
+    RelationAltered(Oid),
+    RelationDropped(Oid),
+    DatabaseCreated,
+    DatabaseDropped(Oid),
+    TablespaceDropped(Oid),
+    /// A TRUNCATE statement names a table. `RangeVarGetRelidExtended` may not have the lock yet, and
+    /// may have found the table in a stale cache. Reading a catalog now would refresh that cache,
+    /// and core's next step would fail instead of looking again.
+    TruncateNames(Oid),
+    /// Before a commit or PREPARE; an error still aborts.
+    BeforeCommit,
+    /// The fate of a (sub)transaction is sealed, so nothing may fail. Its locks are still held.
+    Committed,
+    Aborted,
+    SubtransactionAborted(SubId),
+    /// Its locks are gone, and `smgrDoPendingDeletes` comes next.
+    BeforeDeletes(Ending),
+    /// The last event of every transaction.
+    TransactionOver,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Ending {
+    Commit,
+    Abort,
+    SubtransactionAbort,
+}

@@ -1,0 +1,251 @@
+//! Core's hooks and callbacks, turned into events for the features.
+//!
+//! The next hook in a chain is called outside any guard, from a frame with nothing to drop, so that
+//! its errors reach the client untouched. What such an error leaves behind is cleared on abort.
+
+use std::ffi::{c_char, c_int, c_void};
+
+use pgrx::pg_sys::{self, FmgrHookEventType, ObjectAccessType, Oid, SubXactEvent, XactEvent};
+
+use crate::event::{Ending, Event};
+use crate::pg::local::Local;
+use crate::pg::report::guarded;
+use crate::pg::transaction::{self, SubId};
+use crate::pg::utility::{Command, Statement};
+use crate::{drain, drop, shared, statements, stats, truncate};
+
+/// Inlined, so that an event costs only what the features do with it.
+#[inline(always)]
+fn dispatch(event: Event) {
+    // First, since it must undo its changes to the relation cache before anyone else looks.
+    truncate::repeated::on(event);
+    truncate::on_commit::on(event);
+    drop::on(event);
+    drain::on(event);
+    shared::on(event);
+    stats::on(event);
+    statements::on(event);
+}
+
+/// # Safety
+/// Core must have called the caller directly, whose frame holds nothing that needs dropping.
+#[inline(always)]
+unsafe fn send(event: Event) {
+    // SAFETY: by the caller's promise.
+    unsafe { guarded(|| dispatch(event)) }
+}
+
+/// The hooks that were there before ours.
+#[derive(Clone, Copy)]
+struct Next {
+    shmem_request: pg_sys::shmem_request_hook_type,
+    shmem_startup: pg_sys::shmem_startup_hook_type,
+    utility: pg_sys::ProcessUtility_hook_type,
+    access: pg_sys::object_access_hook_type,
+    function_look_up: pg_sys::needs_fmgr_hook_type,
+    function_call: pg_sys::fmgr_hook_type,
+}
+
+static NEXT: Local<Option<Next>> = Local::new(None);
+/// The (sub)transaction that is ending, known by its resource owner.
+static ENDING: Local<Option<(pg_sys::ResourceOwner, Ending)>> = Local::new(None);
+
+fn next() -> Next {
+    NEXT.with(|next| *next).expect("the hooks are installed")
+}
+
+unsafe extern "C-unwind" {
+    /// The one in `pg_sys` is guarded, and would strip errors of their position and context.
+    fn standard_ProcessUtility(
+        plan: *mut pg_sys::PlannedStmt,
+        query: *const c_char,
+        read_only: bool,
+        context: pg_sys::ProcessUtilityContext::Type,
+        parameters: pg_sys::ParamListInfo,
+        environment: *mut pg_sys::QueryEnvironment,
+        receiver: *mut pg_sys::DestReceiver,
+        completion: *mut pg_sys::QueryCompletion,
+    );
+}
+
+pub fn install() {
+    let none = std::ptr::null_mut();
+    // SAFETY: the usual chaining of hooks, in the postmaster, whose children inherit all of it.
+    unsafe {
+        let next = Next {
+            shmem_request: (&raw mut pg_sys::shmem_request_hook).replace(Some(on_shmem_request)),
+            shmem_startup: (&raw mut pg_sys::shmem_startup_hook).replace(Some(on_shmem_startup)),
+            utility: (&raw mut pg_sys::ProcessUtility_hook).replace(Some(on_utility)),
+            access: (&raw mut pg_sys::object_access_hook).replace(Some(on_access)),
+            function_look_up: (&raw mut pg_sys::needs_fmgr_hook).replace(Some(on_function_look_up)),
+            function_call: (&raw mut pg_sys::fmgr_hook).replace(Some(on_function_call)),
+        };
+        NEXT.with(|slot| *slot = Some(next));
+        pg_sys::RegisterXactCallback(Some(on_transaction), none);
+        pg_sys::RegisterSubXactCallback(Some(on_subtransaction), none);
+        pg_sys::RegisterResourceReleaseCallback(Some(on_release), none);
+    }
+}
+
+unsafe extern "C-unwind" fn on_shmem_request() {
+    // SAFETY: core calls this directly.
+    unsafe {
+        next().shmem_request.inspect(|next| next());
+        send(Event::SharedMemoryRequested);
+    }
+}
+
+unsafe extern "C-unwind" fn on_shmem_startup() {
+    // SAFETY: core calls this directly.
+    unsafe {
+        next().shmem_startup.inspect(|next| next());
+        send(Event::SharedMemoryCreated);
+    }
+}
+
+unsafe extern "C-unwind" fn on_utility(
+    plan: *mut pg_sys::PlannedStmt,
+    query: *const c_char,
+    read_only: bool,
+    context: pg_sys::ProcessUtilityContext::Type,
+    parameters: pg_sys::ParamListInfo,
+    environment: *mut pg_sys::QueryEnvironment,
+    receiver: *mut pg_sys::DestReceiver,
+    completion: *mut pg_sys::QueryCompletion,
+) {
+    let next = next().utility.unwrap_or(standard_ProcessUtility);
+    // SAFETY: core passes a utility statement, and this frame holds nothing that needs dropping.
+    unsafe {
+        let depth = guarded(|| {
+            let node = (*plan).utilityStmt;
+            let is_part = context == pg_sys::ProcessUtilityContext::PROCESS_UTILITY_SUBCOMMAND;
+            let statement = Statement::classify(node);
+            let depth = statements::push(statement, (!is_part).then(|| Command::of(node)));
+            dispatch(Event::StatementBegins(statement));
+            depth
+        });
+        next(plan, query, read_only, context, parameters, environment, receiver, completion);
+        send(Event::StatementEnds);
+        statements::pop_to(depth);
+    }
+}
+
+unsafe extern "C-unwind" fn on_access(
+    access: ObjectAccessType::Type,
+    catalog: Oid,
+    object: Oid,
+    column: c_int,
+    argument: *mut c_void,
+) {
+    use ObjectAccessType::{OAT_DROP, OAT_POST_ALTER, OAT_POST_CREATE, OAT_TRUNCATE};
+    use pg_sys::{DatabaseRelationId, RelationRelationId, TableSpaceRelationId};
+    // SAFETY: core calls this directly.
+    unsafe {
+        // The next hook goes first, since it may refuse the access.
+        next().access.inspect(|next| next(access, catalog, object, column, argument));
+        #[allow(non_upper_case_globals)]
+        send(match (access, catalog, column) {
+            (OAT_POST_CREATE, RelationRelationId, 0) => Event::RelationCreated(object),
+            (OAT_POST_ALTER, RelationRelationId, 0) => Event::RelationAltered(object),
+            (OAT_DROP, RelationRelationId, 0) => Event::RelationDropped(object),
+            (OAT_POST_CREATE, DatabaseRelationId, _) => Event::DatabaseCreated,
+            (OAT_DROP, DatabaseRelationId, _) => Event::DatabaseDropped(object),
+            (OAT_DROP, TableSpaceRelationId, _) => Event::TablespaceDropped(object),
+            (OAT_TRUNCATE, ..) if matches!(statements::innermost(), Some(Statement::Truncate)) => {
+                Event::TruncateNames(object)
+            }
+            _ => return,
+        });
+    }
+}
+
+/// `fmgr_info` asks this about each function that is not built in, unless it is SECURITY DEFINER or
+/// has a SET clause. It asks for nothing by itself, so functions are called and inlined as in stock.
+unsafe extern "C-unwind" fn on_function_look_up(function: Oid) -> bool {
+    // SAFETY: core calls this directly.
+    unsafe {
+        send(Event::FunctionRuns);
+        next().function_look_up.is_some_and(|next| next(function))
+    }
+}
+
+/// `fmgr_security_definer` calls this around the other functions.
+unsafe extern "C-unwind" fn on_function_call(
+    event: FmgrHookEventType::Type,
+    function: *mut pg_sys::FmgrInfo,
+    private: *mut pg_sys::Datum,
+) {
+    // SAFETY: core calls this directly.
+    unsafe {
+        if event == FmgrHookEventType::FHET_START {
+            send(Event::FunctionRuns);
+        }
+        next().function_call.inspect(|next| next(event, function, private));
+    }
+}
+
+unsafe extern "C-unwind" fn on_transaction(event: XactEvent::Type, _: *mut c_void) {
+    use XactEvent::*;
+    // SAFETY: core calls this directly.
+    unsafe {
+        let ending = match event {
+            XACT_EVENT_PRE_COMMIT | XACT_EVENT_PRE_PREPARE => return send(Event::BeforeCommit),
+            XACT_EVENT_COMMIT => {
+                send(Event::Committed);
+                // `RecordTransactionCommit` refuses deletes without an id, so a reader is done here.
+                transaction::has_xid().then_some(Ending::Commit)
+            }
+            XACT_EVENT_ABORT => {
+                send(Event::Aborted);
+                Some(Ending::Abort)
+            }
+            XACT_EVENT_PREPARE | XACT_EVENT_PARALLEL_COMMIT | XACT_EVENT_PARALLEL_ABORT => None,
+            _ => return,
+        };
+        let owner = pg_sys::TopTransactionResourceOwner;
+        ENDING.with(|slot| *slot = ending.map(|ending| (owner, ending)));
+        if ending.is_none() {
+            send(Event::TransactionOver);
+        }
+    }
+}
+
+unsafe extern "C-unwind" fn on_subtransaction(
+    event: SubXactEvent::Type,
+    id: SubId,
+    _: SubId,
+    _: *mut c_void,
+) {
+    if event == SubXactEvent::SUBXACT_EVENT_ABORT_SUB {
+        // SAFETY: core calls this directly.
+        unsafe {
+            let owner = pg_sys::CurTransactionResourceOwner;
+            send(Event::SubtransactionAborted(id));
+            ENDING.with(|slot| *slot = Some((owner, Ending::SubtransactionAbort)));
+        }
+    }
+}
+
+/// `ResourceOwnerRelease` calls this for every resource owner. The last phase of an ending
+/// transaction's own comes after its locks are gone, and just before `smgrDoPendingDeletes`.
+unsafe extern "C-unwind" fn on_release(
+    phase: pg_sys::ResourceReleasePhase::Type,
+    _: bool,
+    _: bool,
+    _: *mut c_void,
+) {
+    if phase == pg_sys::ResourceReleasePhase::RESOURCE_RELEASE_AFTER_LOCKS {
+        // SAFETY: core calls this directly, with the owner that it is releasing as the current one.
+        unsafe {
+            let releasing = pg_sys::CurrentResourceOwner;
+            if let Some((_, ending)) =
+                ENDING.with(|slot| slot.take_if(|(owner, _)| *owner == releasing))
+            {
+                send(Event::BeforeDeletes(ending));
+                if ending != Ending::SubtransactionAbort {
+                    send(Event::TransactionOver);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! A table's rows of pg_class, as they were before this transaction's latest commands changed them.
+
+use std::ffi::c_int;
+
+use pgrx::pg_sys::{self, CommandId, FormData_pg_class, FormData_pg_index, Oid};
+
+use super::catalog::Class;
+
+/// A point in the current transaction.
+#[derive(Clone, Copy)]
+pub struct CatalogAsOf(CommandId);
+
+/// A column of OIDs in a catalog, and the index on it.
+struct Key {
+    catalog: Oid,
+    column: u32,
+    index: u32,
+}
+
+const CLASS_BY_OID: Key = Key {
+    catalog: pg_sys::RelationRelationId,
+    column: pg_sys::Anum_pg_class_oid,
+    index: pg_sys::ClassOidIndexId,
+};
+
+const INDEX_BY_TABLE: Key = Key {
+    catalog: pg_sys::IndexRelationId,
+    column: pg_sys::Anum_pg_index_indrelid,
+    index: pg_sys::IndexIndrelidIndexId,
+};
+
+impl CatalogAsOf {
+    pub fn now() -> Self {
+        // SAFETY: reads a process-local variable.
+        Self(unsafe { pg_sys::GetCurrentCommandId(false) })
+    }
+
+    /// A table, its indexes, its TOAST table and that one's index. Other transactions' changes show
+    /// whenever they were committed.
+    pub fn table_with_dependents(self, table: Oid) -> Vec<Class> {
+        let Some(class) = self.class(table) else { return Vec::new() };
+        let (has_indexes, toast) = (class.0.relhasindex, class.0.reltoastrelid);
+        let mut all = vec![class];
+        if has_indexes {
+            // SAFETY: that is the type of pg_index's rows.
+            let indexes = unsafe { self.rows::<FormData_pg_index>(INDEX_BY_TABLE, table) };
+            all.extend(indexes.iter().filter_map(|index| self.class(index.indexrelid)));
+        }
+        if toast != Oid::INVALID {
+            all.extend(self.table_with_dependents(toast));
+        }
+        all
+    }
+
+    fn class(self, relation: Oid) -> Option<Class> {
+        // SAFETY: that is the type of pg_class's rows.
+        unsafe { self.rows::<FormData_pg_class>(CLASS_BY_OID, relation) }.pop().map(Class)
+    }
+
+    /// # Safety
+    /// Each row of the key's catalog must begin with a `Row`.
+    unsafe fn rows<Row>(self, key: Key, value: Oid) -> Vec<Row> {
+        const LOCK: c_int = pg_sys::AccessShareLock as c_int;
+        let mut test = pg_sys::ScanKeyData::default();
+        let mut rows = Vec::new();
+        // SAFETY: an ordinary catalog scan, whose test outlives it. Registering the catalog
+        // snapshot makes a copy of it, so the change to that reaches no other reader.
+        unsafe {
+            let (column, equal) = (key.column as _, pg_sys::BTEqualStrategyNumber as _);
+            pg_sys::ScanKeyInit(&mut test, column, equal, pg_sys::F_OIDEQ.into(), value.into());
+            let catalog = pg_sys::table_open(key.catalog, LOCK);
+            let snapshot = pg_sys::RegisterSnapshot(pg_sys::GetCatalogSnapshot(key.catalog));
+            (*snapshot).curcid = self.0;
+            let scan =
+                pg_sys::systable_beginscan(catalog, key.index.into(), true, snapshot, 1, &mut test);
+            while let Some(row) = pg_sys::systable_getnext(scan).as_mut() {
+                rows.push(pg_sys::heap_tuple_get_struct::<Row>(row).read_unaligned());
+            }
+            pg_sys::systable_endscan(scan);
+            pg_sys::UnregisterSnapshot(snapshot);
+            pg_sys::table_close(catalog, LOCK);
+        }
+        rows
+    }
+}

@@ -1,0 +1,117 @@
+//! The only way to discard buffers and unlink files. Its types keep the order: [`Dropped`] storage
+//! is flushed (invariant 3), flushed storage is swept in a [`Sweep`], and only [`Swept`] storage can
+//! lose its files (invariant 1), once (invariant 4).
+
+use std::ffi::c_int;
+
+use pgrx::pg_sys::InvalidBlockNumber;
+use rustc_hash::FxHashSet;
+
+use super::smgr::{self, FORKS};
+use super::{Locator, Lsn, bufmgr, compat, fake_recovery, wal};
+
+/// Reading this many descriptors takes about as long as one eviction.
+const DESCRIPTORS_PER_EVICTION: usize = 64;
+
+pub struct Dropped {
+    storage: Vec<Locator>,
+    record_end: Lsn,
+}
+
+impl Dropped {
+    /// # Safety
+    /// Commit or abort records that end by `record_end` must delete all of `storage`. No one may
+    /// read it into a buffer again, and its file numbers must not have been given up.
+    pub unsafe fn new(storage: Vec<Locator>, record_end: Lsn) -> Self {
+        Self { storage, record_end }
+    }
+
+    /// From here on no crash can bring the storage back.
+    pub fn flush(self) -> Sweep {
+        wal::flush(self.record_end);
+        let mut filter = Box::new([0; 1024]);
+        for locator in &self.storage {
+            let (word, bit) = filter_position(locator.number);
+            filter[word] |= bit;
+        }
+        let set = self.storage.iter().copied().collect();
+        Sweep { storage: self.storage.into_iter(), set, filter, next_buffer: 0 }
+    }
+}
+
+/// One pass over the buffer descriptors. It is exact, since a tag can change away from dropped
+/// storage but never to it.
+pub struct Sweep {
+    storage: std::vec::IntoIter<Locator>,
+    set: FxHashSet<Locator>,
+    /// A bit for the low half of each file number. Nearly all descriptors fail this test, which
+    /// keeps the sweep at the speed of memory.
+    filter: Box<[u64; 1024]>,
+    next_buffer: usize,
+}
+
+fn filter_position(number: u32) -> (usize, u64) {
+    (usize::from(number as u16 >> 6), 1 << (number & 63))
+}
+
+impl Sweep {
+    pub fn is_done(&self) -> bool {
+        self.next_buffer == bufmgr::size()
+    }
+
+    /// Evicts up to `batch_size` buffers, and returns how many.
+    pub fn run_batch(&mut self, batch_size: usize) -> u64 {
+        let limit = bufmgr::size().min(self.next_buffer + batch_size * DESCRIPTORS_PER_EVICTION);
+        let range = std::mem::replace(&mut self.next_buffer, limit)..limit;
+        let may_be_dropped = |number| {
+            let (word, bit) = filter_position(number);
+            self.filter[word] & bit != 0
+        };
+        let mut evicted = 0;
+        for (buffer, tag) in bufmgr::tags(range, may_be_dropped) {
+            let is_a_block = FORKS.contains(&tag.fork) && tag.block != InvalidBlockNumber;
+            if is_a_block && self.set.contains(&tag.locator) {
+                // SAFETY: even if the tag is torn, this copy of it names a block of dropped storage.
+                unsafe { fake_recovery::discard_block(tag.locator, tag.fork, tag.block) };
+                evicted += 1;
+                if evicted == batch_size as u64 {
+                    self.next_buffer = buffer + 1;
+                    break;
+                }
+            }
+        }
+        smgr::close_all();
+        evicted
+    }
+
+    /// The startup process's whole sweep: `DropRelationsAllBuffers`, which replay then need not repeat.
+    pub fn run_in_recovery(&mut self) {
+        let storage = self.storage.as_slice().iter().copied();
+        let mut handles: Vec<_> = storage.clone().map(smgr::open).collect();
+        // SAFETY: the handles are open, of dropped storage, and as many as core is told.
+        unsafe { compat::DropRelationsAllBuffers(handles.as_mut_ptr(), handles.len() as c_int) };
+        storage.for_each(|locator| _ = smgr::open_as_empty(locator));
+        self.next_buffer = bufmgr::size();
+    }
+
+    /// Once it is done, gives out each storage in turn.
+    pub fn next_swept(&mut self) -> Option<Swept> {
+        self.is_done().then(|| self.storage.next())?.map(Swept)
+    }
+}
+
+/// Dropped storage that has no buffers.
+pub struct Swept(Locator);
+
+impl Swept {
+    pub fn locator(&self) -> Locator {
+        self.0
+    }
+}
+
+/// Leaves the files to `mdunlink`, which keeps the first segment's name until the next checkpoint.
+pub fn unlink(swept: Vec<Swept>) {
+    // SAFETY: by the type.
+    unsafe { fake_recovery::unlink(swept.iter().map(Swept::locator)) };
+    smgr::close_all();
+}

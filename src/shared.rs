@@ -1,0 +1,98 @@
+//! The graveyard in shared memory. Its lock is taken in this file alone.
+
+use graveyard::admission::Offer;
+use graveyard::fallback::Fallback;
+use graveyard::grave::{Grave, Record};
+use graveyard::queue::Slot;
+use graveyard::requests::DrainRequest;
+use graveyard::state::Graveyard;
+
+use crate::event::Event;
+use crate::label::Label;
+use crate::pg::checkpoint::Delayer;
+use crate::pg::shmem::{Guard, Locked, Region, room_for};
+use crate::pg::{process, wal};
+use crate::settings;
+
+struct Shared {
+    graveyard: Graveyard<Delayer>,
+    /// One for each slot of the graveyard.
+    labels: &'static mut [Label],
+}
+
+static SHARED: Region<Locked<Shared>> = Region::new(c"lazy_drop", || {
+    room_for::<Slot>(settings::max_graves())
+        + room_for::<Label>(settings::max_graves())
+        + room_for::<Option<DrainRequest>>(process::max_backends())
+});
+
+#[inline(always)]
+pub fn on(event: Event) {
+    match event {
+        Event::SharedMemoryRequested => SHARED.request(),
+        // After a crash the graves are lost, and replay deletes them.
+        Event::SharedMemoryCreated => SHARED.create(|arena| {
+            let slots = arena.slice(settings::max_graves(), Slot::default);
+            let graveyard = Graveyard::new(slots, arena.slice(process::max_backends(), || None));
+            let labels = arena.slice(settings::max_graves(), || Label::NONE);
+            arena.locked(Shared { graveyard, labels })
+        }),
+        _ => {}
+    }
+}
+
+fn lock() -> Guard<'static, Shared> {
+    SHARED.get().lock()
+}
+
+/// Anyone may look.
+pub fn read<T>(look: impl FnOnce(&Graveyard<Delayer>) -> T) -> T {
+    look(&lock().graveyard)
+}
+
+/// Only the worker may make any change.
+pub fn as_worker<T>(change: impl FnOnce(&mut Graveyard<Delayer>) -> T) -> T {
+    assert!(process::is_our_worker());
+    change(&mut lock().graveyard)
+}
+
+/// Takes all of a transaction's graves, or none.
+///
+/// # Safety
+/// The worker will discard their buffers and files, under the contract of `Dropped::new`.
+pub unsafe fn admit(offer: &Offer, labels: &[Label], record: Record) -> Result<(), Fallback> {
+    let mut shared = lock();
+    let ids = shared.graveyard.admit(offer, record, process::now(), &settings::current())?;
+    ids.into_iter().zip(labels).for_each(|(id, &label)| shared.labels[id as usize] = label);
+    Ok(())
+}
+
+/// Takes a grave of which only files in the trash are left. False if it cannot.
+pub fn admit_reaped(grave: Grave, label: Label) -> bool {
+    let mut shared = lock();
+    let id = shared.graveyard.admit_reaped(grave, process::now());
+    id.map(|id| shared.labels[id as usize] = label).is_some()
+}
+
+pub fn post(request: DrainRequest) {
+    lock().graveyard.post(request);
+}
+
+pub fn withdraw_request() {
+    lock().graveyard.withdraw(process::pid());
+}
+
+pub fn set_paused(paused: bool) {
+    lock().graveyard.set_paused(paused, wal::in_recovery());
+}
+
+/// A copy of each grave, taken a few at a time so that no commit waits long for the lock.
+pub fn graves() -> impl Iterator<Item = (Grave, Label)> {
+    const AT_A_TIME: usize = 512;
+    let copy = |first| {
+        let shared = lock();
+        let graves = shared.graveyard.copy_graves(first, AT_A_TIME)?.into_iter();
+        Some(graves.map(|(id, grave)| (grave, shared.labels[id as usize])).collect::<Vec<_>>())
+    };
+    (0..).step_by(AT_A_TIME).map_while(copy).flatten()
+}

@@ -1,0 +1,69 @@
+//! The utility statements that are running, one inside the other.
+
+use pgrx::pg_sys::Oid;
+
+use crate::event::Event;
+use crate::pg::catalog_as_of::CatalogAsOf;
+use crate::pg::local::Local;
+use crate::pg::transaction::{self, SubId};
+use crate::pg::utility::{Command, Statement};
+
+struct Frame {
+    statement: Statement,
+    /// None for a step that core takes as part of the statement around it.
+    command: Option<Command>,
+    subid: SubId,
+    /// The tables whose storage a TRUNCATE replaces, and when it named them.
+    truncated: Vec<(Oid, CatalogAsOf)>,
+}
+
+static STACK: Local<Vec<Frame>> = Local::new(Vec::new());
+
+/// Returns the depth to go back to when the statement ends.
+pub fn push(statement: Statement, command: Option<Command>) -> usize {
+    let frame =
+        Frame { statement, command, subid: transaction::current_subid(), truncated: Vec::new() };
+    STACK.with(|stack| {
+        stack.push(frame);
+        stack.len() - 1
+    })
+}
+
+pub fn pop_to(depth: usize) {
+    STACK.with(|stack| stack.truncate(depth));
+}
+
+/// Pops the statements that an error has ended.
+#[inline(always)]
+pub fn on(event: Event) {
+    match event {
+        Event::Aborted => pop_to(0),
+        Event::SubtransactionAborted(subid) => {
+            STACK.with(|stack| while stack.pop_if(|frame| frame.subid >= subid).is_some() {})
+        }
+        _ => {}
+    }
+}
+
+pub fn innermost() -> Option<Statement> {
+    STACK.with(|stack| stack.last().map(|frame| frame.statement))
+}
+
+pub fn add_truncated(table: Oid) {
+    let entry = (table, CatalogAsOf::now());
+    STACK.with(|stack| stack.last_mut().map(|frame| frame.truncated.push(entry)));
+}
+
+pub fn take_truncated() -> Vec<(Oid, CatalogAsOf)> {
+    let take = |frame: &mut Frame| std::mem::take(&mut frame.truncated);
+    STACK.with(|stack| stack.last_mut().map(take).unwrap_or_default())
+}
+
+/// The innermost statement that a user wrote.
+pub fn command() -> Option<Command> {
+    STACK.with(|stack| stack.iter().rev().find_map(|frame| frame.command))
+}
+
+pub fn is_outermost() -> bool {
+    STACK.with(|stack| stack.len() == 1)
+}

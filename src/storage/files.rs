@@ -1,0 +1,165 @@
+//! A grave's files while they are still under their own names: measuring and renaming them.
+
+use std::fs::{self, File, Metadata};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use graveyard::admission::Offer;
+use graveyard::grave::Grave;
+
+use super::{space, trash};
+use crate::fault;
+use crate::pg::dropped::Swept;
+use crate::pg::report::Report;
+use crate::pg::smgr::{self, FORK_SUFFIXES, SEGMENT_BYTES};
+use crate::pg::{Locator, MB, process};
+use crate::stats::warn_of_error;
+
+/// Below this size, freeing a file at once costs less than renaming it.
+pub const SMALL: u64 = MB;
+
+fn segment_path(main: &Path, fork_suffix: &str, segment: u64) -> PathBuf {
+    let mut path = main.as_os_str().to_owned();
+    path.push(fork_suffix);
+    if segment > 0 {
+        path.push(format!(".{segment}"));
+    }
+    path.into()
+}
+
+/// Measures storage that is dropped now, and the room on its disks.
+pub fn offer(deletes: &[Locator]) -> io::Result<Offer> {
+    Offer::new(
+        deletes.iter().copied().map(measure).collect::<io::Result<_>>()?,
+        space::recently_free,
+    )
+}
+
+/// The grave of storage that is dropped now.
+///
+/// Looking for forks that are not there would cost a stream of small drops a twentieth of its
+/// speed. So the maps of a small relation, which are a few blocks at most, are left out.
+pub fn measure(locator: Locator) -> io::Result<Grave> {
+    let main = smgr::path(locator);
+    let first = fs::metadata(&main)?;
+    let fork_bytes = |&suffix: &&str| {
+        fork_size(|segment| match (suffix, segment) {
+            ("", 0) => first.len(),
+            _ => fs::metadata(segment_path(&main, suffix, segment)).map_or(0, |file| file.len()),
+        })
+    };
+    let worth_renaming = is_worth_renaming(&first);
+    let bytes =
+        if worth_renaming { FORK_SUFFIXES.iter().map(fork_bytes).sum() } else { first.len() };
+    let (dropped_at, born) = (process::timestamp(), process::now());
+    Ok(Grave {
+        locator,
+        bytes,
+        device: first.dev(),
+        worth_renaming,
+        dropped_at,
+        born,
+        ..Grave::default()
+    })
+}
+
+/// `mdunlink` would truncate the file, and with it what another link to it holds.
+fn is_worth_renaming(file: &Metadata) -> bool {
+    file.len() >= SMALL || file.nlink() > 1 && file.len() > 0
+}
+
+/// Finds the first segment that is not full by doubling and then halving, so that a terabyte costs
+/// twenty look-ups and not a thousand.
+fn fork_size(mut segment_size: impl FnMut(u64) -> u64) -> u64 {
+    let (mut full, mut last, mut last_size) = (0, 0, segment_size(0));
+    while last_size >= SEGMENT_BYTES {
+        (full, last) = (last + 1, 2 * last + 1);
+        last_size = segment_size(last);
+    }
+    while full < last {
+        let middle = full.midpoint(last);
+        match segment_size(middle) {
+            SEGMENT_BYTES.. => full = middle + 1,
+            size => (last, last_size) = (middle, size),
+        }
+    }
+    full * SEGMENT_BYTES + last_size
+}
+
+/// Moves a grave's big segments into the trash, and leaves an empty file for each. Returns the grave
+/// with what is in the trash, and the bytes that are left in place for core to free.
+pub fn rename(swept: &Swept, grave: &Grave) -> (Grave, u64) {
+    let (mut trash, mut left) = (Grave { bytes: 0, renamed: 0, ..*grave }, 0);
+    if !grave.worth_renaming {
+        return (trash, grave.bytes);
+    }
+    let main = smgr::path(swept.locator());
+    for (path, file) in FORK_SUFFIXES.iter().flat_map(|suffix| segments(&main, suffix)) {
+        match is_worth_renaming(&file).then(|| rename_segment(grave, &path, &mut trash.renamed)) {
+            Some(Ok(())) => trash.bytes += file.len(),
+            None => left += file.len(),
+            Some(Err(error)) => {
+                left += file.len();
+                let report = Report::for_file("rename file", &path, &error);
+                warn_of_error(report.detail("The file is freed at once."));
+            }
+        }
+    }
+    (trash, left)
+}
+
+/// A fork's segments, up to the first that is not full.
+fn segments(main: &Path, suffix: &str) -> Vec<(PathBuf, Metadata)> {
+    let mut segments: Vec<(PathBuf, Metadata)> = Vec::new();
+    while segments.last().is_none_or(|(_, file)| file.len() >= SEGMENT_BYTES) {
+        let path = segment_path(main, suffix, segments.len() as u64);
+        let Ok(file) = fs::metadata(&path) else { break };
+        segments.push((path, file));
+    }
+    segments
+}
+
+/// The segment's name never goes missing: the first keeps its file number taken (invariant 4), and
+/// `mdunlinkfork` stops at the first gap among the others.
+fn rename_segment(grave: &Grave, segment: &Path, next_file: &mut u32) -> io::Result<()> {
+    let directory = smgr::temp_directory(grave.locator.tablespace);
+    fs::create_dir_all(&directory)?;
+    let link = loop {
+        let link = directory.join(trash::file_name(grave, *next_file));
+        match fs::hard_link(segment, &link) {
+            // An earlier attempt at this grave got this far.
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => *next_file += 1,
+            result => break result.map(|()| link)?,
+        }
+    };
+    fault::point("linked");
+    let empty = directory.join(trash::file_name(grave, *next_file + 1));
+    let replaced = File::create(&empty).and_then(|_| fs::rename(&empty, segment));
+    match replaced {
+        Ok(()) => *next_file += 1,
+        Err(_) => [link, empty].iter().for_each(|path| drop(fs::remove_file(path))),
+    }
+    replaced
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_fork_is_measured_exactly_in_few_look_ups() {
+        for full_segments in (0..70).chain([1023, 1024, 32767]) {
+            for rest in [0, 8192, SEGMENT_BYTES - 8192] {
+                let size = full_segments * SEGMENT_BYTES + rest;
+                let mut look_ups = 0;
+                let found = fork_size(|segment| {
+                    look_ups += 1;
+                    size.saturating_sub(segment * SEGMENT_BYTES).min(SEGMENT_BYTES)
+                });
+                assert_eq!(found, size);
+                assert!(look_ups <= 2 * (full_segments + 1).ilog2() + 3, "{look_ups} for {size}");
+            }
+        }
+    }
+}

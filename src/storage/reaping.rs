@@ -1,0 +1,42 @@
+//! The one sequence by which the worker and replay reap graves: flush WAL, sweep, rename.
+
+use graveyard::grave::Grave;
+
+use super::files;
+use crate::pg::Lsn;
+use crate::pg::dropped::{Dropped, Sweep, Swept};
+
+/// Once its sweep is done, it renames one grave's big files for each item that is taken.
+pub struct Reaping {
+    pub sweep: Sweep,
+    graves: std::vec::IntoIter<Grave>,
+}
+
+pub struct Reaped {
+    /// What is left for core's unlink, and its size.
+    pub swept: Swept,
+    pub bytes_in_place: u64,
+    /// The grave, with the files and bytes that are in the trash.
+    pub trash: Grave,
+}
+
+impl Reaping {
+    /// # Safety
+    /// As for [`Dropped::new`].
+    pub unsafe fn begin(graves: Vec<Grave>, record_end: Lsn) -> Self {
+        let storage = graves.iter().map(|grave| grave.locator).collect();
+        // SAFETY: by the caller's promise.
+        let dropped = unsafe { Dropped::new(storage, record_end) };
+        Self { sweep: dropped.flush(), graves: graves.into_iter() }
+    }
+}
+
+impl Iterator for Reaping {
+    type Item = Reaped;
+
+    fn next(&mut self) -> Option<Reaped> {
+        let swept = self.sweep.next_swept()?;
+        let (trash, bytes_in_place) = files::rename(&swept, &self.graves.next()?);
+        Some(Reaped { swept, bytes_in_place, trash })
+    }
+}

@@ -1,0 +1,130 @@
+//! The trash: the renamed files of reaped graves.
+//!
+//! They lie in their tablespace's `pgsql_tmp` under names that begin with `pgsql_tmp`, so backups
+//! skip them and the postmaster removes them when it starts. No one depends on them or their names.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use graveyard::grave::Grave;
+
+use crate::pg::report::Report;
+use crate::pg::{BLOCK, Locator, process, smgr};
+use crate::stats::{Counter, warn_of_error};
+
+const PREFIX: &str = "pgsql_tmp_lazy_drop.";
+
+pub fn file_name(grave: &Grave, file: u32) -> String {
+    let Locator { database, number, .. } = grave.locator;
+    format!("{PREFIX}{database}.{number}.{}.{file}", grave.dropped_at)
+}
+
+/// The database, the file number, `dropped_at`, and the number of the file.
+fn parse_name(name: &str) -> Option<(u32, u32, i64, u32)> {
+    let parts: Vec<_> = name.strip_prefix(PREFIX)?.split('.').collect();
+    let [database, number, dropped_at, file] = parts[..] else { return None };
+    Some((
+        database.parse().ok()?,
+        number.parse().ok()?,
+        dropped_at.parse().ok()?,
+        file.parse().ok()?,
+    ))
+}
+
+fn path(grave: &Grave, file: u32) -> PathBuf {
+    smgr::temp_directory(grave.locator.tablespace).join(file_name(grave, file))
+}
+
+/// Frees about `limit` bytes of a grave's renamed files, last file first, and returns how many.
+pub fn shrink(grave: &mut Grave, limit: u64) -> u64 {
+    let mut freed = 0;
+    while grave.renamed > 0 && freed < limit {
+        let path = path(grave, grave.renamed - 1);
+        let (cut, left) = cut(&path, limit - freed).unwrap_or_else(|error| {
+            warn_unless_missing("truncate file", &path, error);
+            (0, 0)
+        });
+        freed += cut;
+        if left == 0 {
+            fs::remove_file(&path)
+                .unwrap_or_else(|error| warn_unless_missing("remove file", &path, error));
+            grave.renamed -= 1;
+        }
+    }
+    grave.bytes = grave.bytes.saturating_sub(freed);
+    Counter::BytesFreed.add(freed);
+    freed
+}
+
+/// Returns the bytes freed and the bytes left. A file ends empty before it is removed, because
+/// other processes may hold it open, and in whole blocks before that, because a backup may.
+fn cut(path: &Path, limit: u64) -> io::Result<(u64, u64)> {
+    let file = File::options().write(true).open(path)?;
+    let stat = file.metadata()?;
+    // Another link may be a backup, or the other cluster of a `pg_upgrade --link`.
+    if stat.nlink() > 1 {
+        return Ok((0, 0));
+    }
+    let left = stat.len().saturating_sub(limit) / BLOCK * BLOCK;
+    file.set_len(left)?;
+    Ok((stat.len() - left, left))
+}
+
+fn warn_unless_missing(action: &str, path: &Path, error: io::Error) {
+    if error.kind() != ErrorKind::NotFound {
+        warn_of_error(Report::for_file(action, path, &error));
+    }
+}
+
+pub fn free(mut grave: Grave) {
+    shrink(&mut grave, u64::MAX);
+}
+
+/// The graves that the files in one tablespace belong to.
+pub fn find_in(tablespace: u32) -> Vec<Grave> {
+    let mut graves = BTreeMap::new();
+    for entry in fs::read_dir(smgr::temp_directory(tablespace)).into_iter().flatten().flatten() {
+        let Some((database, number, dropped_at, file)) =
+            parse_name(&entry.file_name().to_string_lossy())
+        else {
+            continue;
+        };
+        let Ok(stat) = entry.metadata() else { continue };
+        let grave = graves.entry((dropped_at, database, number)).or_insert_with(|| {
+            let age = process::timestamp().saturating_sub(dropped_at).max(0) as u64;
+            let born = process::now().saturating_sub(Duration::from_micros(age));
+            let locator = Locator { tablespace, database, number };
+            Grave { locator, dropped_at, born, device: stat.dev(), ..Grave::default() }
+        });
+        grave.bytes += stat.len();
+        grave.renamed = grave.renamed.max(file.saturating_add(1));
+    }
+    graves.into_values().collect()
+}
+
+/// The same for all tablespaces.
+pub fn find_all() -> Vec<Grave> {
+    let links = fs::read_dir("pg_tblspc").into_iter().flatten().flatten();
+    let tablespaces = links.filter_map(|link| link.file_name().to_str()?.parse().ok());
+    tablespaces.chain([smgr::DEFAULT_TABLESPACE]).flat_map(find_in).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_our_own_names_are_recognised() {
+        let locator = Locator { tablespace: 1, database: 5, number: 16384 };
+        let grave = Grave { locator, dropped_at: -7, ..Grave::default() };
+        assert_eq!(parse_name(&file_name(&grave, 3)), Some((5, 16384, -7, 3)));
+        for other in ["pgsql_tmp1234.0", "pgsql_tmp_lazy_drop.1.2.3", "pgsql_tmp_lazy_drop.1.2.3.x"]
+        {
+            assert_eq!(parse_name(other), None);
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! Repeated TRUNCATE. `heap_truncate_one_rel` cuts storage of the current subtransaction in place,
+//! with a scan of the pool for the heap, each index and TOAST. Under an override of the table's
+//! access method, the same steps are taken with look-ups.
+//!
+//! Only core's own TRUNCATE may see such a table, so any other event ends all overrides.
+
+use pgrx::pg_sys::{self, Oid};
+
+use crate::event::Event;
+use crate::pg::local::Local;
+use crate::pg::relation::{Exclusive, Lock, Relation};
+use crate::pg::report::guarded;
+use crate::pg::table_am::{Method, TableAmOverride};
+use crate::pg::{BLOCK, MB, bufmgr, truncation};
+use crate::stats::Counter;
+use crate::{fault, settings};
+
+/// In a smaller pool, a scan costs less than the override.
+const LEAST_POOL: u64 = 32 * MB;
+
+struct Overrides {
+    method: Option<Method>,
+    begun: Vec<TableAmOverride>,
+    /// The statement's tables, until the first one is emptied.
+    named: Vec<Oid>,
+    /// A table is being emptied. The functions that this calls are its index methods' own.
+    emptying: bool,
+}
+
+static OVERRIDES: Local<Overrides> =
+    Local::new(Overrides { method: None, begun: Vec::new(), named: Vec::new(), emptying: false });
+
+#[inline(always)]
+pub fn on(event: Event) {
+    match event {
+        Event::TruncateNames(table) => avoid_scan(table),
+        Event::FunctionRuns if OVERRIDES.with(|all| all.emptying || all.begun.is_empty()) => {}
+        // After a BEFORE trigger, core therefore truncates the statement's tables by itself.
+        _ => end_overrides(),
+    }
+}
+
+fn avoid_scan(table: Oid) {
+    if settings::repeated_truncate() && bufmgr::size() as u64 * BLOCK >= LEAST_POOL {
+        OVERRIDES.with(|all| all.named.push(table));
+        // Whoever makes storage holds the lock.
+        let table = Relation::open_if_exclusively_locked(table);
+        table.filter(Relation::is_truncated_in_place).inspect(begin_override);
+    }
+}
+
+fn begin_override(relation: &Relation) {
+    let Some(new) = TableAmOverride::of(relation).filter(|_| !relation.is_my_temporary()) else {
+        return;
+    };
+    let method = OVERRIDES.with(|all| all.method).unwrap_or_else(|| Method::new(on_truncate));
+    OVERRIDES.with(|all| {
+        all.method = Some(method);
+        all.begun.push(new);
+    });
+    // SAFETY: the relation is open, and `end_overrides` runs before its entry can go.
+    unsafe { new.begin(method) };
+}
+
+/// Core calls this for a table, and then for its TOAST table.
+unsafe extern "C-unwind" fn on_truncate(entry: pg_sys::Relation) {
+    // SAFETY: core calls this directly, through the method of an override, and this frame holds
+    // nothing that needs dropping. The override is listed before it hides anything.
+    unsafe {
+        guarded(|| {
+            let (arrived, heap) = TableAmOverride::arrive(entry);
+            let locked = heap.exclusive().expect("TRUNCATE holds the lock");
+            if statement_has_condition() {
+                end_overrides();
+                return truncation::cut_with_scan(&locked, 0);
+            }
+            empty(&locked);
+            OVERRIDES.with(|all| all.begun.push(arrived));
+            arrived.hide_indexes();
+            fault::point("indexes_hidden");
+        })
+    }
+}
+
+/// A trigger's WHEN clause passes no hook, and could ask for the size of the hidden indexes.
+fn statement_has_condition() -> bool {
+    let named = OVERRIDES.with(|all| std::mem::take(&mut all.named)).into_iter();
+    named
+        .filter_map(Relation::open_if_exclusively_locked)
+        .any(|table| table.has_truncate_condition())
+}
+
+fn empty(heap: &Exclusive) {
+    OVERRIDES.with(|all| all.emptying = true);
+    let no_scan = truncation::empty(heap);
+    OVERRIDES.with(|all| all.emptying = false);
+    heap.relation().toast(Lock::AccessExclusive).inspect(begin_override);
+    Counter::RepeatedTruncates.add((no_scan && !heap.relation().is_toast()).into());
+}
+
+#[inline(always)]
+fn end_overrides() {
+    OVERRIDES.with(|all| {
+        all.named.clear();
+        all.emptying = false;
+    });
+    while let Some(begun) = OVERRIDES.with(|all| all.begun.pop()) {
+        // SAFETY: the abort callbacks, the latest that this runs, come before `AtEOXact_RelationCache`.
+        unsafe { begun.end() }
+    }
+}
