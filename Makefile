@@ -44,10 +44,15 @@ include $(PGXS)
 
 all: $(LIBRARY)
 
+# A build for the tests has debug assertions and overflow checks in our own code.
+CHECKS = $(foreach crate,lazy_drop $(notdir $(wildcard crates/*)),$(foreach check,debug-assertions overflow-checks,\
+	--config profile.release.package.$(crate).$(check)=true))
+
 # pgrx is rebuilt whenever this path changes, so the real pg_config is preferred to a wrapper.
 cargo = PGRX_PG_CONFIG_PATH='$(or $(wildcard $(bindir)/pg_config),$(abspath $(PG_CONFIG_PATH)))' \
 	CARGO_TARGET_DIR='$(CARGO_TARGET_DIR)' MAKEFLAGS= \
-	$(CARGO) $(1) --release --locked --no-default-features --features 'pg$(PG_MAJOR) $(FEATURES)'
+	$(CARGO) $(1) --release --locked --no-default-features --features 'pg$(PG_MAJOR) $(FEATURES)' \
+	$(if $(filter fault_points,$(FEATURES)),$(CHECKS))
 
 $(LIBRARY): Cargo.toml Cargo.lock $(shell find src crates -name '*.rs' -o -name Cargo.toml)
 	$(call cargo,build)
@@ -65,6 +70,8 @@ uninstall-library:
 	rm -f '$(DESTDIR)$(pkglibdir)/lazy_drop.so'
 
 unit-tests:
-	$(call cargo,test)
+	$(call cargo,test) $(CHECKS)
+	CARGO_TARGET_DIR='$(CARGO_TARGET_DIR)' MAKEFLAGS= $(CARGO) test --release --locked $(CHECKS) \
+		$(addprefix --package=,$(notdir $(wildcard crates/*)))
 
 endif

@@ -13,8 +13,12 @@ pub enum Event {
     /// Around `standard_ProcessUtility`. After an error the end does not come, but an abort does.
     StatementBegins(Statement),
     StatementEnds,
-    /// A function that is not built in, such as a trigger's, is about to run.
+    /// A function is about to run: a trigger's, or any in an expression, such as a WHEN clause.
     FunctionRuns,
+    /// The statement that has begun may give new storage to a sequence that a query has open.
+    SequenceMayBeReplaced,
+    /// A cursor is read in a subtransaction that it will outlive.
+    CursorRunsIn(SubId),
     /// From `object_access_hook`, which for a drop comes after core has checked the user's rights.
     RelationCreated(Oid),
     RelationAltered(Oid),

@@ -8,11 +8,12 @@ use std::ffi::{c_char, c_int, c_void};
 use pgrx::pg_sys::{self, FmgrHookEventType, ObjectAccessType, Oid, SubXactEvent, XactEvent};
 
 use crate::event::{Ending, Event};
+use crate::pg::compat;
 use crate::pg::local::Local;
 use crate::pg::report::guarded;
 use crate::pg::transaction::{self, SubId};
-use crate::pg::utility::{Command, Statement};
-use crate::{drain, drop, shared, statements, stats, truncate};
+use crate::pg::utility::{self, Command, Statement};
+use crate::{drain, drop, layout, shared, statements, stats, truncate, watchdog};
 
 /// Inlined, so that an event costs only what the features do with it.
 #[inline(always)]
@@ -22,9 +23,11 @@ fn dispatch(event: Event) {
     truncate::on_commit::on(event);
     drop::on(event);
     drain::on(event);
+    layout::on(event);
     shared::on(event);
     stats::on(event);
     statements::on(event);
+    watchdog::on(event);
 }
 
 /// # Safety
@@ -38,14 +41,15 @@ unsafe fn send(event: Event) {
 /// The hooks that were there before ours.
 #[derive(Clone, Copy)]
 struct Next {
-    shmem_request: pg_sys::shmem_request_hook_type,
     shmem_startup: pg_sys::shmem_startup_hook_type,
     utility: pg_sys::ProcessUtility_hook_type,
+    executor_run: pg_sys::ExecutorRun_hook_type,
     access: pg_sys::object_access_hook_type,
     function_look_up: pg_sys::needs_fmgr_hook_type,
     function_call: pg_sys::fmgr_hook_type,
 }
 
+static NEXT_SHMEM_REQUEST: Local<pg_sys::shmem_request_hook_type> = Local::new(None);
 static NEXT: Local<Option<Next>> = Local::new(None);
 /// The (sub)transaction that is ending, known by its resource owner.
 static ENDING: Local<Option<(pg_sys::ResourceOwner, Ending)>> = Local::new(None);
@@ -68,19 +72,14 @@ unsafe extern "C-unwind" {
     );
 }
 
+/// Takes only the hook that core calls once all libraries are loaded. Citus refuses to load after a
+/// library that has taken the others.
 pub fn install() {
     let none = std::ptr::null_mut();
     // SAFETY: the usual chaining of hooks, in the postmaster, whose children inherit all of it.
     unsafe {
-        let next = Next {
-            shmem_request: (&raw mut pg_sys::shmem_request_hook).replace(Some(on_shmem_request)),
-            shmem_startup: (&raw mut pg_sys::shmem_startup_hook).replace(Some(on_shmem_startup)),
-            utility: (&raw mut pg_sys::ProcessUtility_hook).replace(Some(on_utility)),
-            access: (&raw mut pg_sys::object_access_hook).replace(Some(on_access)),
-            function_look_up: (&raw mut pg_sys::needs_fmgr_hook).replace(Some(on_function_look_up)),
-            function_call: (&raw mut pg_sys::fmgr_hook).replace(Some(on_function_call)),
-        };
-        NEXT.with(|slot| *slot = Some(next));
+        let next = (&raw mut pg_sys::shmem_request_hook).replace(Some(on_shmem_request));
+        NEXT_SHMEM_REQUEST.with(|slot| *slot = next);
         pg_sys::RegisterXactCallback(Some(on_transaction), none);
         pg_sys::RegisterSubXactCallback(Some(on_subtransaction), none);
         pg_sys::RegisterResourceReleaseCallback(Some(on_release), none);
@@ -88,12 +87,29 @@ pub fn install() {
 }
 
 unsafe extern "C-unwind" fn on_shmem_request() {
-    // SAFETY: core calls this directly.
+    // SAFETY: `process_shmem_requests` calls this directly, once, before any child is forked.
     unsafe {
-        next().shmem_request.inspect(|next| next());
+        NEXT_SHMEM_REQUEST.with(|next| *next).inspect(|next| next());
+        let next = Next {
+            shmem_startup: (&raw mut pg_sys::shmem_startup_hook).replace(Some(on_shmem_startup)),
+            utility: (&raw mut pg_sys::ProcessUtility_hook).replace(Some(on_utility)),
+            executor_run: (&raw mut pg_sys::ExecutorRun_hook).replace(Some(on_executor_run)),
+            access: (&raw mut pg_sys::object_access_hook).replace(Some(on_access)),
+            function_look_up: (&raw mut pg_sys::needs_fmgr_hook).replace(Some(on_function_look_up)),
+            function_call: (&raw mut pg_sys::fmgr_hook).replace(Some(on_function_call)),
+        };
+        NEXT.with(|slot| *slot = Some(next));
         send(Event::SharedMemoryRequested);
     }
 }
+
+compat::executor_run_hook!(
+    on_executor_run,
+    if let Some(subid) = transaction::borrower_of_portal() {
+        send(Event::CursorRunsIn(subid))
+    },
+    next().executor_run
+);
 
 unsafe extern "C-unwind" fn on_shmem_startup() {
     // SAFETY: core calls this directly.
@@ -119,9 +135,15 @@ unsafe extern "C-unwind" fn on_utility(
         let depth = guarded(|| {
             let node = (*plan).utilityStmt;
             let is_part = context == pg_sys::ProcessUtilityContext::PROCESS_UTILITY_SUBCOMMAND;
+            let in_function =
+                !is_part && context != pg_sys::ProcessUtilityContext::PROCESS_UTILITY_TOPLEVEL;
             let statement = Statement::classify(node);
-            let depth = statements::push(statement, (!is_part).then(|| Command::of(node)));
+            let depth =
+                statements::push(statement, (!is_part).then(|| Command::of(node)), in_function);
             dispatch(Event::StatementBegins(statement));
+            if utility::may_replace_a_sequence(node) {
+                dispatch(Event::SequenceMayBeReplaced);
+            }
             depth
         });
         next(plan, query, read_only, context, parameters, environment, receiver, completion);
@@ -137,7 +159,9 @@ unsafe extern "C-unwind" fn on_access(
     column: c_int,
     argument: *mut c_void,
 ) {
-    use ObjectAccessType::{OAT_DROP, OAT_POST_ALTER, OAT_POST_CREATE, OAT_TRUNCATE};
+    use ObjectAccessType::{
+        OAT_DROP, OAT_FUNCTION_EXECUTE, OAT_POST_ALTER, OAT_POST_CREATE, OAT_TRUNCATE,
+    };
     use pg_sys::{DatabaseRelationId, RelationRelationId, TableSpaceRelationId};
     // SAFETY: core calls this directly.
     unsafe {
@@ -154,6 +178,8 @@ unsafe extern "C-unwind" fn on_access(
             (OAT_TRUNCATE, ..) if matches!(statements::innermost(), Some(Statement::Truncate)) => {
                 Event::TruncateNames(object)
             }
+            // `ExecInitFunc` sends this for built-in functions too, which pass no other hook.
+            (OAT_FUNCTION_EXECUTE, ..) => return send(Event::FunctionRuns),
             _ => return,
         });
     }

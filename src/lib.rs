@@ -9,6 +9,7 @@ mod event;
 mod fault;
 mod hooks;
 mod label;
+mod layout;
 mod pg;
 mod settings;
 mod shared;
@@ -16,6 +17,7 @@ mod statements;
 mod stats;
 mod storage;
 mod truncate;
+mod watchdog;
 mod worker;
 
 use pgrx::PgSqlErrorCode::{

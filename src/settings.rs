@@ -7,7 +7,7 @@ use graveyard::settings::Settings;
 use pgrx::GucContext::{Postmaster, Sighup, Suset, Userset};
 use pgrx::{GucContext, GucFlags, GucRegistry, GucSetting};
 
-use crate::pg::{BLOCK, MB, bufmgr, process};
+use crate::pg::{BLOCK, MB, bufmgr, process, wal};
 
 static ENABLED: GucSetting<bool> = GucSetting::<bool>::new(true);
 static DEFER_DROPS: GucSetting<bool> = GucSetting::<bool>::new(true);
@@ -16,12 +16,12 @@ static REPEATED_TRUNCATE: GucSetting<bool> = GucSetting::<bool>::new(true);
 static ON_COMMIT_DELETE_ROWS: GucSetting<bool> = GucSetting::<bool>::new(true);
 static LOG_DROPS: GucSetting<bool> = GucSetting::<bool>::new(false);
 static BATCH_SIZE: GucSetting<i32> = GucSetting::<i32>::new(512);
-static BATCH_PAUSE: GucSetting<i32> = GucSetting::<i32>::new(2);
+static BATCH_PAUSE: GucSetting<f64> = GucSetting::<f64>::new(2.0);
 static SHRINK_STEP: GucSetting<i32> = GucSetting::<i32>::new((MB / 2 / BLOCK) as i32);
-/// A real number: as an integer, `500kB` would be rounded to 0, which means no limit.
 static SHRINK_RATE: GucSetting<f64> = GucSetting::<f64>::new(128.0);
-static MAX_DELAY: GucSetting<i32> = GucSetting::<i32>::new(3600);
-static MIN_FREE_SPACE: GucSetting<i32> = GucSetting::<i32>::new(10 * 1024);
+static MAX_DELAY: GucSetting<f64> = GucSetting::<f64>::new(3600.0);
+static MAX_CHECKPOINT_WAIT: GucSetting<f64> = GucSetting::<f64>::new(30.0);
+static MIN_FREE_SPACE: GucSetting<f64> = GucSetting::<f64>::new(10.0 * 1024.0);
 static MAX_GRAVES: GucSetting<i32> = GucSetting::<i32>::new(65536);
 
 pub fn define() {
@@ -62,12 +62,11 @@ pub fn define() {
         (1, i32::MAX, GucFlags::empty()),
         Sighup,
     );
-    number(
+    real(
         c"lazy_drop.batch_pause",
         c"Sets the sleep between two batches of evictions.",
         &BATCH_PAUSE,
-        (0, 3_600_000, GucFlags::UNIT_MS),
-        Sighup,
+        (3_600_000.0, GucFlags::UNIT_MS),
     );
     number(
         c"lazy_drop.shrink_step",
@@ -76,29 +75,29 @@ pub fn define() {
         (1, i32::MAX, GucFlags::UNIT_BLOCKS),
         Sighup,
     );
-    GucRegistry::define_float_guc(
+    real(
         c"lazy_drop.shrink_rate",
         c"Sets the disk space freed per second; 0 means no limit.",
-        c"",
         &SHRINK_RATE,
-        0.0,
-        1024.0 * 1024.0,
-        Sighup,
-        GucFlags::UNIT_MB,
+        (1024.0 * 1024.0, GucFlags::UNIT_MB),
     );
-    number(
+    real(
         c"lazy_drop.max_delay",
         c"Sets the longest time for which dropped storage is held; 0 means no limit.",
         &MAX_DELAY,
-        (0, i32::MAX, GucFlags::UNIT_S),
-        Sighup,
+        (i32::MAX.into(), GucFlags::UNIT_S),
     );
-    number(
+    real(
         c"lazy_drop.min_free_space",
         c"Sets the most free space kept in reserve; below the reserve, space is freed at once.",
         &MIN_FREE_SPACE,
-        (0, i32::MAX, GucFlags::UNIT_MB),
-        Sighup,
+        (i32::MAX.into(), GucFlags::UNIT_MB),
+    );
+    real(
+        c"lazy_drop.max_checkpoint_wait",
+        c"Sets the longest time for which a checkpoint waits for the worker; 0 means no limit.",
+        &MAX_CHECKPOINT_WAIT,
+        (i32::MAX.into(), GucFlags::UNIT_S),
     );
     number(
         c"lazy_drop.max_graves",
@@ -118,6 +117,20 @@ fn number(
     context: GucContext,
 ) {
     GucRegistry::define_int_guc(name, about, c"", setting, min, max, context, unit);
+}
+
+/// For a setting whose 0 means "none". As an integer, a fraction of its unit would be rounded to that.
+fn real(
+    name: &'static CStr,
+    about: &'static CStr,
+    setting: &'static GucSetting<f64>,
+    (max, unit): (f64, GucFlags),
+) {
+    GucRegistry::define_float_guc(name, about, c"", setting, 0.0, max, Sighup, unit);
+}
+
+fn time_limit(seconds: &GucSetting<f64>) -> Option<Duration> {
+    Some(seconds.get()).filter(|&seconds| seconds > 0.0).map(Duration::from_secs_f64)
 }
 
 pub fn enabled() -> bool {
@@ -149,20 +162,21 @@ pub fn current() -> Settings {
         enabled: enabled(),
         buffers: bufmgr::size(),
         batch_size: BATCH_SIZE.get() as usize,
-        batch_pause: Duration::from_millis(BATCH_PAUSE.get() as u64),
+        batch_pause: Duration::from_secs_f64(BATCH_PAUSE.get() / 1000.0),
         shrink_step: SHRINK_STEP.get() as u64 * BLOCK,
         shrink_rate: match SHRINK_RATE.get() {
             0.0 => f64::INFINITY,
             rate => rate * MB as f64,
         },
-        max_delay: Some(Duration::from_secs(MAX_DELAY.get() as u64))
-            .filter(|delay| !delay.is_zero()),
+        max_delay: time_limit(&MAX_DELAY),
+        max_checkpoint_wait: time_limit(&MAX_CHECKPOINT_WAIT),
+        fsync: wal::fsync(),
         min_free_space: min_free_space(),
     }
 }
 
 pub fn min_free_space() -> u64 {
-    MIN_FREE_SPACE.get() as u64 * MB
+    (MIN_FREE_SPACE.get() * MB as f64).ceil() as u64
 }
 
 pub fn max_graves() -> usize {

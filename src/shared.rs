@@ -1,5 +1,9 @@
 //! The graveyard in shared memory. Its lock is taken in this file alone.
 
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
 use graveyard::admission::Offer;
 use graveyard::fallback::Fallback;
 use graveyard::grave::{Grave, Record};
@@ -20,7 +24,15 @@ struct Shared {
     labels: &'static mut [Label],
 }
 
-static SHARED: Region<Locked<Shared>> = Region::new(c"lazy_drop", || {
+struct Memory {
+    shared: Locked<Shared>,
+    /// When anyone last looked after checkpoints, in microseconds; [`NEVER`] while the worker idles.
+    looked_at: AtomicU64,
+}
+
+const NEVER: u64 = u64::MAX;
+
+static MEMORY: Region<Memory> = Region::new(c"lazy_drop", || {
     room_for::<Slot>(settings::max_graves())
         + room_for::<Label>(settings::max_graves())
         + room_for::<Option<DrainRequest>>(process::max_backends())
@@ -29,20 +41,49 @@ static SHARED: Region<Locked<Shared>> = Region::new(c"lazy_drop", || {
 #[inline(always)]
 pub fn on(event: Event) {
     match event {
-        Event::SharedMemoryRequested => SHARED.request(),
+        Event::SharedMemoryRequested => MEMORY.request(),
         // After a crash the graves are lost, and replay deletes them.
-        Event::SharedMemoryCreated => SHARED.create(|arena| {
+        Event::SharedMemoryCreated => MEMORY.create(|arena| {
             let slots = arena.slice(settings::max_graves(), Slot::default);
             let graveyard = Graveyard::new(slots, arena.slice(process::max_backends(), || None));
             let labels = arena.slice(settings::max_graves(), || Label::NONE);
-            arena.locked(Shared { graveyard, labels })
+            Memory { shared: arena.locked(Shared { graveyard, labels }), looked_at: NEVER.into() }
         }),
         _ => {}
     }
 }
 
 fn lock() -> Guard<'static, Shared> {
-    SHARED.get().lock()
+    MEMORY.get().shared.lock()
+}
+
+fn note_look(graveyard: &Graveyard<Delayer>, now: Duration) {
+    MEMORY
+        .get()
+        .looked_at
+        .store(if graveyard.is_busy() { now.as_micros() as u64 } else { NEVER }, Relaxed);
+}
+
+fn note_new_work(graveyard: &Graveyard<Delayer>, now: Duration) {
+    if MEMORY.get().looked_at.load(Relaxed) == NEVER {
+        note_look(graveyard, now);
+    }
+}
+
+/// Whether the worker has work, and no one has looked after checkpoints for `time`. It takes no lock.
+#[inline(always)]
+pub fn is_unattended_for(time: Duration) -> bool {
+    let looked_at = MEMORY.get().looked_at.load(Relaxed);
+    looked_at != NEVER && process::now() >= Duration::from_micros(looked_at) + time
+}
+
+/// Returns whether the worker has stalled, and the graves that a checkpoint was let past. It only
+/// tries the lock, which a worker that is stuck may hold.
+pub fn look_after_checkpoint() -> Option<(bool, Option<Vec<Grave>>)> {
+    let mut shared = MEMORY.get().shared.try_lock()?;
+    let (graveyard, now) = (&mut shared.graveyard, process::now());
+    note_look(graveyard, now);
+    Some((graveyard.is_stalled(now), graveyard.look_after_checkpoint(now, &settings::current())))
 }
 
 /// Anyone may look.
@@ -62,7 +103,9 @@ pub fn as_worker<T>(change: impl FnOnce(&mut Graveyard<Delayer>) -> T) -> T {
 /// The worker will discard their buffers and files, under the contract of `Dropped::new`.
 pub unsafe fn admit(offer: &Offer, labels: &[Label], record: Record) -> Result<(), Fallback> {
     let mut shared = lock();
-    let ids = shared.graveyard.admit(offer, record, process::now(), &settings::current())?;
+    let now = process::now();
+    let ids = shared.graveyard.admit(offer, record, now, &settings::current())?;
+    note_new_work(&shared.graveyard, now);
     ids.into_iter().zip(labels).for_each(|(id, &label)| shared.labels[id as usize] = label);
     Ok(())
 }
@@ -71,6 +114,7 @@ pub unsafe fn admit(offer: &Offer, labels: &[Label], record: Record) -> Result<(
 pub fn admit_reaped(grave: Grave, label: Label) -> bool {
     let mut shared = lock();
     let id = shared.graveyard.admit_reaped(grave, process::now());
+    note_new_work(&shared.graveyard, process::now());
     id.map(|id| shared.labels[id as usize] = label).is_some()
 }
 

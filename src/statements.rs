@@ -12,6 +12,7 @@ struct Frame {
     statement: Statement,
     /// None for a step that core takes as part of the statement around it.
     command: Option<Command>,
+    in_function: bool,
     subid: SubId,
     /// The tables whose storage a TRUNCATE replaces, and when it named them.
     truncated: Vec<(Oid, CatalogAsOf)>,
@@ -20,9 +21,14 @@ struct Frame {
 static STACK: Local<Vec<Frame>> = Local::new(Vec::new());
 
 /// Returns the depth to go back to when the statement ends.
-pub fn push(statement: Statement, command: Option<Command>) -> usize {
-    let frame =
-        Frame { statement, command, subid: transaction::current_subid(), truncated: Vec::new() };
+pub fn push(statement: Statement, command: Option<Command>, in_function: bool) -> usize {
+    let frame = Frame {
+        statement,
+        command,
+        in_function,
+        subid: transaction::current_subid(),
+        truncated: Vec::new(),
+    };
     STACK.with(|stack| {
         stack.push(frame);
         stack.len() - 1
@@ -62,6 +68,10 @@ pub fn take_truncated() -> Vec<(Oid, CatalogAsOf)> {
 /// The innermost statement that a user wrote.
 pub fn command() -> Option<Command> {
     STACK.with(|stack| stack.iter().rev().find_map(|frame| frame.command))
+}
+
+pub fn is_in_function() -> bool {
+    STACK.with(|stack| stack.iter().any(|frame| frame.in_function))
 }
 
 pub fn is_outermost() -> bool {

@@ -30,6 +30,7 @@ counters! {
     BlocksTrimmed "blocks_trimmed",
     TempTablesTruncated "temp_tables_truncated",
     TempTablesSkipped "temp_tables_skipped",
+    CheckpointsReleased "checkpoints_released",
 }
 
 const FALLBACKS: &[(Fallback, &str)] = &[
@@ -45,13 +46,21 @@ const FALLBACKS: &[(Fallback, &str)] = &[
     (Fallback::Error, "fallbacks_error"),
 ];
 
+/// The warnings, other than those of a fallback, that come once a minute.
+pub enum Warning {
+    LowDisk,
+    Pinned,
+    Stalled,
+}
+
 #[derive(Default)]
 struct Stats {
     counters: [AtomicU64; COUNTERS.len()],
     fallbacks: [AtomicU64; FALLBACKS.len()],
     reset_at: AtomicI64,
     fallback_warnings: [Throttle; FALLBACKS.len()],
-    low_disk_warning: Throttle,
+    warnings: [Throttle; Warning::Stalled as usize + 1],
+    worker_seen_at: AtomicI64,
 }
 
 static STATS: Region<Stats> = Region::new(c"lazy_drop stats", || 0);
@@ -92,8 +101,16 @@ pub fn count_fallback(reason: Fallback) {
     }
 }
 
-pub fn may_warn_of_low_disk() -> bool {
-    STATS.get().low_disk_warning.allows()
+pub fn may_warn(warning: Warning) -> bool {
+    STATS.get().warnings[warning as usize].allows()
+}
+
+pub fn note_worker_seen() {
+    STATS.get().worker_seen_at.store(process::timestamp(), Relaxed);
+}
+
+pub fn worker_seen_at() -> Option<i64> {
+    Some(STATS.get().worker_seen_at.load(Relaxed)).filter(|&time| time != 0)
 }
 
 /// Lets a warning through once a minute, whichever process has it.

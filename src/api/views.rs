@@ -4,12 +4,20 @@ use graveyard::grave::Phase;
 use graveyard::unpaced::UnpacedReason;
 use pgrx::pg_sys::{Datum, Oid};
 
-use crate::pg::fmgr::{Call, Timestamp, foreign_text};
+use crate::pg::fmgr::{self, Call, Timestamp, foreign_text};
 use crate::pg::report::Report;
 use crate::pg::{process, wal};
-use crate::{settings, shared, stats};
+use crate::{settings, shared, stats, watchdog};
+
+/// A released function cannot gain columns without losing the views and grants that users have put
+/// on it. So each has a successor with all columns, for whoever may run the first.
+pub fn stats_row(call: Call) -> Result<Datum, Report> {
+    fmgr::check_right_to_run(c"status");
+    status(call)
+}
 
 pub fn graves(call: Call) -> Result<Datum, Report> {
+    watchdog::look_if_unattended();
     let mut rows = call.rows();
     for (grave, label) in shared::graves() {
         process::check_for_interrupts();
@@ -35,11 +43,13 @@ pub fn graves(call: Call) -> Result<Datum, Report> {
 }
 
 pub fn status(call: Call) -> Result<Datum, Report> {
+    watchdog::look_if_unattended();
     let (state, pid, unpaced, graves, bytes) = shared::read(|graveyard| {
         let pid = graveyard.worker().map(|worker| worker.pid);
         let state = match pid {
             _ if !settings::enabled() => "disabled",
             None => "no worker",
+            Some(_) if graveyard.is_stalled(process::now()) => "stalled",
             Some(_) if graveyard.is_paused(wal::in_recovery()) => "paused",
             Some(_) if wal::in_recovery() => "standby",
             Some(_) => "running",
@@ -52,6 +62,7 @@ pub fn status(call: Call) -> Result<Datum, Report> {
         ("state", state.into()),
         ("unpaced_because", unpaced.filter(|_| graves > 0).map(UnpacedReason::name).into()),
         ("worker_pid", pid.into()),
+        ("worker_seen_at", stats::worker_seen_at().map(Timestamp).into()),
         ("graves_waiting", graves.into()),
         ("bytes_waiting", bytes.into()),
         ("oldest_dropped_at", oldest.map(Timestamp).into()),

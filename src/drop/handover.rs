@@ -3,19 +3,16 @@
 //! The transaction's fate is sealed by now, so nothing here may fail (invariant 6). Whatever goes
 //! wrong before the graves are admitted leaves them on core's list.
 
-use graveyard::fallback::Fallback;
+use graveyard::fallback::{self, Fallback};
 use graveyard::grave::Record;
 
 use super::{labels, readers};
 use crate::event::Ending;
 use crate::pg::report::{Report, contain};
-use crate::pg::{Locator, smgr, transaction, wal};
+use crate::pg::{Locator, bufmgr, smgr, transaction, wal};
 use crate::stats::{self, warn_of_error};
 use crate::storage::files;
 use crate::{fault, settings, shared};
-
-/// Taking deletes off core's list one by one is quadratic; past this many, one scan costs less.
-const MOST_TO_FORGET_SINGLY: usize = 1000;
 
 impl Ending {
     fn is_commit(self) -> bool {
@@ -76,10 +73,7 @@ fn attempt<T>(step: impl FnOnce() -> T) -> Option<T> {
 
 fn offer(deletes: &[Locator], ending: Ending) -> Result<(), Fallback> {
     let record = record_of(ending)?;
-    if deletes.len() > MOST_TO_FORGET_SINGLY && !ending.can_forget_all() {
-        return Err(Fallback::TooMany);
-    }
-    if ending.is_commit() && readers::may_remain() {
+    if readers::may_remain(ending) {
         return Err(Fallback::InUse);
     }
     fault::point("ended");
@@ -87,6 +81,11 @@ fn offer(deletes: &[Locator], ending: Ending) -> Result<(), Fallback> {
         deletes.iter().map(|&locator| labels::find(locator, ending.is_commit())).collect();
     // If a file is missing, core's own warning should say so.
     let offer = files::offer(deletes).map_err(|_| Fallback::Error)?;
+    if !ending.can_forget_all()
+        && !fallback::forgetting_singly_pays(deletes.len(), offer.bytes(), bufmgr::size())
+    {
+        return Err(Fallback::TooMany);
+    }
     // Core does not flush an abort record, yet a crash must find it. For a small table that is left
     // to the worker, so that tests which roll back stay fast.
     if !ending.is_commit() && offer.bytes() >= files::SMALL {
@@ -129,9 +128,8 @@ fn describe(deletes: &[Locator], ending: Ending) -> (String, Vec<u8>) {
         let label = labels::find(locator, ending.is_commit());
         let mut line = Vec::from(label.cause.name().unwrap_or("drop"));
         if let Some(name) = label.name {
-            line.extend(
-                [b" \"", name.schema.bytes(), b"\".\"", name.relation.bytes(), b"\""].concat(),
-            );
+            line.push(b' ');
+            line.extend(name.quoted());
         }
         line.extend(format!(" in {}", smgr::path(locator).display()).bytes());
         lines.push(line);

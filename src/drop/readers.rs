@@ -1,17 +1,33 @@
-//! Storage that is dropped without ACCESS EXCLUSIVE, as by ALTER SEQUENCE, may still have a reader.
+//! Storage that someone may still read once it is dropped. That reader could hold a pin against the
+//! worker, or load a block behind the sweep (invariant 1), so such a drop is left to core.
 //!
-//! The worker would spin on that reader's pinned buffer while it holds up every checkpoint, and the
-//! reader could load a block after the sweep. So such a drop is left to core.
+//! ACCESS EXCLUSIVE keeps out all readers but two kinds: those of storage that is dropped under a
+//! weaker lock, as by ALTER SEQUENCE, and this backend's own cursors. `PreCommit_Portals` and
+//! `AtAbort_Portals` end all of those, but `AtSubAbort_Portals` spares the older ones, with their
+//! pins, their read streams and the functions that are suspended in them. And a query that has
+//! a sequence open goes on to read the storage that was rolled back, since `RelationFlushRelation`
+//! cannot rebuild an entry during an abort.
 
 use pgrx::pg_sys::Oid;
 
-use crate::event::Event;
+use crate::event::{Ending, Event};
 use crate::pg::local::Local;
 use crate::pg::locks;
+use crate::pg::transaction::{self, SubId};
 use crate::pg::utility::Statement;
 use crate::statements;
 
-static WEAKLY_LOCKED: Local<Vec<Oid>> = Local::new(Vec::new());
+struct Readers {
+    weakly_locked: Vec<Oid>,
+    /// The newest subtransaction whose new storage an older cursor may have found.
+    seen_by_cursor: SubId,
+    /// The newest whose new storage the query around a function may have found.
+    seen_by_caller: SubId,
+}
+
+const NONE: Readers = Readers { weakly_locked: Vec::new(), seen_by_cursor: 0, seen_by_caller: 0 };
+
+static READERS: Local<Readers> = Local::new(NONE);
 
 #[inline(always)]
 pub fn on(event: Event) {
@@ -22,18 +38,42 @@ pub fn on(event: Event) {
         {
             watch(relation)
         }
-        Event::TransactionOver => _ = WEAKLY_LOCKED.with(std::mem::take),
+        Event::CursorRunsIn(subid) => {
+            READERS.with(|all| all.seen_by_cursor = all.seen_by_cursor.max(subid))
+        }
+        Event::SequenceMayBeReplaced => {
+            let (subid, in_function) = (transaction::current_subid(), statements::is_in_function());
+            READERS.with(|all| {
+                let seen =
+                    if in_function { &mut all.seen_by_caller } else { &mut all.seen_by_cursor };
+                *seen = subid.max(*seen);
+            })
+        }
+        Event::TransactionOver => READERS.with(|all| *all = NONE),
         _ => {}
     }
 }
 
 fn watch(relation: Oid) {
     if !locks::holds_exclusively(relation) {
-        WEAKLY_LOCKED.with(|relations| relations.push(relation));
+        READERS.with(|all| all.weakly_locked.push(relation));
     }
 }
 
-/// Called after commit. Whoever takes a lock from now on learns of the new storage first.
-pub fn may_remain() -> bool {
-    WEAKLY_LOCKED.with(std::mem::take).into_iter().any(locks::is_locked_by_others)
+pub fn may_remain(ending: Ending) -> bool {
+    match ending {
+        // Whoever takes a lock from now on learns of the new storage first.
+        Ending::Commit => {
+            let relations = READERS.with(|all| std::mem::take(&mut all.weakly_locked));
+            relations.into_iter().any(locks::is_locked_by_others)
+        }
+        // No one else ever saw this storage.
+        Ending::Abort => false,
+        // Subtransactions are numbered as they begin, so a later number lies inside this one.
+        Ending::SubtransactionAbort => {
+            let subid = transaction::current_subid();
+            let (cursor, caller) = READERS.with(|all| (all.seen_by_cursor, all.seen_by_caller));
+            caller >= subid || cursor >= subid && transaction::has_ready_portals()
+        }
+    }
 }

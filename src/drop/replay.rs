@@ -4,7 +4,9 @@
 //! are filled in first. Nothing is reaped late here, since no restartpoint would wait for it; only
 //! the freeing of big files is left to the worker.
 
+use graveyard::admission::Offer;
 use graveyard::fallback::Fallback;
+use graveyard::grave::Grave;
 use pgrx::pg_sys::XLogReaderState;
 
 use crate::label::{Cause, Label};
@@ -14,7 +16,7 @@ use crate::pg::report::guarded;
 use crate::pg::{BLOCK, Locator, Lsn, bufmgr, process, smgr};
 use crate::stats::{self, Counter};
 use crate::storage::reaping::Reaping;
-use crate::storage::{files, trash};
+use crate::storage::{files, space, trash};
 use crate::{fault, settings, shared};
 
 static NEXT_TRANSACTION_REDO: Local<Option<Redo>> = Local::new(None);
@@ -76,21 +78,24 @@ fn prepare_for(deletes: &[Locator], record_end: Lsn) {
 }
 
 /// Does the part of core's work that must come before a rename. The standby still holds the
-/// transaction's locks, so no query can read the relations meanwhile.
+/// transaction's logged locks, so no query can read those relations meanwhile.
+///
+/// A sequence loses its storage under a lock that is not logged. It has a block in each of two forks at most, and is left to
+///
+/// `xact_redo_commit`, which first tells its readers of the new storage.
 fn leave_big_files_to_worker(deletes: &[Locator], record_end: Lsn) -> Result<(), Fallback> {
     // A file may be gone, if this record has been replayed before.
-    let offer = files::offer(deletes).ok();
-    let Some(offer) = offer.filter(|offer| offer.graves().iter().any(|grave| grave.worth_renaming))
-    else {
-        return Ok(());
-    };
+    let graves = deletes.iter().filter_map(|&locator| files::measure(locator).ok());
+    let is_big = |grave: &Grave| grave.worth_renaming && grave.bytes > 2 * BLOCK;
+    let offer = Offer::new(graves.filter(is_big).collect(), space::recently_free).ok();
+    let Some(offer) = offer.filter(|offer| !offer.graves().is_empty()) else { return Ok(()) };
     shared::read(|graveyard| graveyard.check(&offer, process::now(), &settings::current()))?;
 
     // SAFETY: the record deletes these, and its replay comes next.
     let mut reaping = unsafe { Reaping::begin(offer.graves().to_vec(), record_end) };
     fault::point("replay_flushed");
     reaping.sweep.run_in_recovery();
-    for reaped in reaping.filter(|reaped| reaped.trash.worth_renaming) {
+    for reaped in reaping.flatten() {
         fault::point("replay_renamed");
         Counter::GravesReaped.add(1);
         if !shared::admit_reaped(reaped.trash, Label { cause: Cause::Replay, name: None }) {

@@ -1,15 +1,16 @@
 //! The descriptors of the shared buffer pool.
 
 use std::ops::Range;
+use std::time::Duration;
 
 use pgrx::pg_sys::{self, BlockNumber};
 
-use super::Locator;
 use super::smgr::Fork;
+use super::{Locator, compat};
 
 /// Laid out as core's `BufferTag`, which opens each descriptor.
 #[repr(C)]
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Tag {
     pub locator: Locator,
     pub fork: Fork,
@@ -53,4 +54,31 @@ pub fn tags(
                 .then(|| (buffer, tag.read_volatile()))
         }
     })
+}
+
+/// Whether the buffer keeps `tag` and a pin for longer than the checkpointer takes to write it.
+pub fn stays_pinned(buffer: usize, tag: Tag) -> bool {
+    const LOOKS: usize = 10;
+    assert!(buffer < size());
+    // SAFETY: the descriptor exists, and any bits that are read from it are valid.
+    let is_pinned = || unsafe {
+        let descriptor = pg_sys::BufferDescriptors.add(buffer).cast::<pg_sys::BufferDesc>();
+        let state = (&raw const (*descriptor).state.value).read_volatile();
+        let pins = state & pg_sys::BUF_REFCOUNT_MASK;
+        // `WaitIO` completes a read that its backend has abandoned, which no one else may ever do.
+        pins > compat::pins_of_asynchronous_io(descriptor)
+            && descriptor.cast::<Tag>().read_volatile() == tag
+    };
+    (0..LOOKS).all(|look| {
+        if look > 0 {
+            std::thread::sleep(Duration::from_micros(150));
+        }
+        is_pinned()
+    })
+}
+
+/// Whether the descriptors have the size that was compiled in.
+pub fn layout_matches() -> bool {
+    // SAFETY: the smallest pool has 16 descriptors, so the second lies within it at any size.
+    unsafe { (*pg_sys::BufferDescriptors.add(1).cast::<pg_sys::BufferDesc>()).buf_id == 1 }
 }

@@ -41,6 +41,20 @@ pub struct QualifiedName {
     pub encoding: u8,
 }
 
+impl QualifiedName {
+    /// As SQL spells it.
+    pub fn quoted(&self) -> Vec<u8> {
+        let (schema, relation) = (self.schema.as_c_str(), self.relation.as_c_str());
+        // SAFETY: core reads two C strings and returns a new one, which is copied before it is freed.
+        unsafe {
+            let text = pg_sys::quote_qualified_identifier(schema.as_ptr(), relation.as_ptr());
+            let quoted = CStr::from_ptr(text).to_bytes().to_vec();
+            pg_sys::pfree(text.cast());
+            quoted
+        }
+    }
+}
+
 /// A copy of a row of pg_class.
 pub struct Class(pub(super) FormData_pg_class);
 

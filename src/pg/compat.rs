@@ -108,6 +108,54 @@ pub unsafe fn fast_path_locks<'a>(proc: *mut PGPROC) -> (&'a [u64], &'a [Oid]) {
     }
 }
 
+/// From 18 on, a read in flight holds a pin of its own.
+pub unsafe fn pins_of_asynchronous_io(buffer: *mut pg_sys::BufferDesc) -> u32 {
+    cfg_select! {
+        feature = "pg18" => {
+            // SAFETY: the caller passes a descriptor; the test is that of `pgaio_wref_valid`.
+            (unsafe { (&raw const (*buffer).io_wref.aio_index).read_volatile() } != u32::MAX).into()
+        }
+        _ => {{
+            let _ = buffer;
+            0
+        }}
+    }
+}
+
+/// Defines `$name`, an `ExecutorRun_hook` that runs `$before` and then the hook `$next`.
+macro_rules! executor_run_hook {
+    ($name:ident, $before:expr, $next:expr) => {
+        cfg_select! {
+            feature = "pg18" => { $crate::pg::compat::executor_run_hook!($name, $before, $next,); }
+            _ => { $crate::pg::compat::executor_run_hook!($name, $before, $next, once); }
+        }
+    };
+    ($name:ident, $before:expr, $next:expr, $($once:ident)?) => {
+        unsafe extern "C-unwind" fn $name(
+            query: *mut pg_sys::QueryDesc,
+            direction: pg_sys::ScanDirection::Type,
+            count: u64,
+            $($once: bool)?
+        ) {
+            unsafe extern "C-unwind" {
+                /// The one in `pg_sys` is guarded, and would strip errors of their context.
+                fn standard_ExecutorRun(
+                    query: *mut pg_sys::QueryDesc,
+                    direction: pg_sys::ScanDirection::Type,
+                    count: u64,
+                    $($once: bool)?
+                );
+            }
+            // SAFETY: core calls this directly, and its arguments are passed on as they came.
+            unsafe {
+                $before;
+                $next.unwrap_or(standard_ExecutorRun)(query, direction, count, $($once)?)
+            }
+        }
+    };
+}
+pub(crate) use executor_run_hook;
+
 pub unsafe fn lock_held_by_me(tag: &pg_sys::LOCKTAG, mode: pg_sys::LOCKMODE) -> bool {
     // SAFETY: only looks into this backend's own lock table.
     unsafe {

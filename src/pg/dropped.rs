@@ -43,6 +43,7 @@ impl Dropped {
 /// storage but never to it.
 pub struct Sweep {
     storage: std::vec::IntoIter<Locator>,
+    /// Less the storage that was found pinned.
     set: FxHashSet<Locator>,
     /// A bit for the low half of each file number. Nearly all descriptors fail this test, which
     /// keeps the sweep at the speed of memory.
@@ -71,6 +72,11 @@ impl Sweep {
         for (buffer, tag) in bufmgr::tags(range, may_be_dropped) {
             let is_a_block = FORKS.contains(&tag.fork) && tag.block != InvalidBlockNumber;
             if is_a_block && self.set.contains(&tag.locator) {
+                // `InvalidateBuffer` would spin on the pin, with interrupts held.
+                if bufmgr::stays_pinned(buffer, tag) {
+                    self.set.remove(&tag.locator);
+                    continue;
+                }
                 // SAFETY: even if the tag is torn, this copy of it names a block of dropped storage.
                 unsafe { fake_recovery::discard_block(tag.locator, tag.fork, tag.block) };
                 evicted += 1;
@@ -95,10 +101,14 @@ impl Sweep {
     }
 
     /// Once it is done, gives out each storage in turn.
-    pub fn next_swept(&mut self) -> Option<Swept> {
-        self.is_done().then(|| self.storage.next())?.map(Swept)
+    pub fn next_swept(&mut self) -> Option<Result<Swept, Pinned>> {
+        let locator = self.is_done().then(|| self.storage.next())??;
+        Some(if self.set.contains(&locator) { Ok(Swept(locator)) } else { Err(Pinned) })
     }
 }
+
+/// The storage may still have buffers, and needs a whole new sweep.
+pub struct Pinned;
 
 /// Dropped storage that has no buffers.
 pub struct Swept(Locator);
@@ -112,6 +122,14 @@ impl Swept {
 /// Leaves the files to `mdunlink`, which keeps the first segment's name until the next checkpoint.
 pub fn unlink(swept: Vec<Swept>) {
     // SAFETY: by the type.
-    unsafe { fake_recovery::unlink(swept.iter().map(Swept::locator)) };
+    unsafe { fake_recovery::unlink(swept.iter().map(Swept::locator), false) };
     smgr::close_all();
+}
+
+/// As [`unlink`], but an empty first segment keeps the file number taken for good.
+pub fn unlink_and_retire_number(swept: Swept) -> std::io::Result<()> {
+    // SAFETY: by the type.
+    unsafe { fake_recovery::unlink([swept.0].into_iter(), true) };
+    smgr::close_all();
+    std::fs::File::create_new(smgr::path(swept.0)).map(drop)
 }

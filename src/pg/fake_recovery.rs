@@ -14,26 +14,30 @@ use super::{Locator, compat};
 
 struct FakeRecovery {
     interrupts_held: u32,
+    was_in_recovery: bool,
 }
 
 impl FakeRecovery {
     fn begin() -> Self {
         // SAFETY: process-local variables. With interrupts held, no other code runs meanwhile.
         unsafe {
-            debug_assert!(!pg_sys::InRecovery);
+            let was_in_recovery = pg_sys::InRecovery;
+            assert!(!was_in_recovery, "only the startup process is in recovery, and it fakes none");
             let interrupts_held = pg_sys::InterruptHoldoffCount;
             pg_sys::InterruptHoldoffCount = interrupts_held + 1;
             pg_sys::InRecovery = true;
-            Self { interrupts_held }
+            Self { interrupts_held, was_in_recovery }
         }
     }
 }
 
 impl Drop for FakeRecovery {
     fn drop(&mut self) {
-        force_end();
-        // SAFETY: a process-local counter. It is assigned, since an ERROR would have zeroed it.
-        unsafe { pg_sys::InterruptHoldoffCount = self.interrupts_held }
+        // SAFETY: process-local variables. The counter is assigned, since an ERROR zeroes it.
+        unsafe {
+            pg_sys::InRecovery = self.was_in_recovery;
+            pg_sys::InterruptHoldoffCount = self.interrupts_held;
+        }
     }
 }
 
@@ -59,15 +63,16 @@ pub unsafe fn discard_block(locator: Locator, mut fork: Fork, mut block: BlockNu
     }
 }
 
-/// Runs `smgrdounlinkall`.
+/// Runs `smgrdounlinkall`. With `is_redo` it removes the first segment at once, not at the next
+/// checkpoint.
 ///
 /// # Safety
 /// The storage must be dropped, and have no buffers left.
-pub unsafe fn unlink(locators: impl Iterator<Item = Locator>) {
+pub unsafe fn unlink(locators: impl Iterator<Item = Locator>, is_redo: bool) {
     let mut handles: Vec<_> = locators.map(smgr::open_as_empty).collect();
     let _recovery = FakeRecovery::begin();
     // SAFETY: the handles are open, and there are as many as core is told.
-    unsafe { pg_sys::smgrdounlinkall(handles.as_mut_ptr(), handles.len() as c_int, false) }
+    unsafe { pg_sys::smgrdounlinkall(handles.as_mut_ptr(), handles.len() as c_int, is_redo) }
 }
 
 /// Truncates forks and drops the buffers of their tails.

@@ -137,6 +137,21 @@ impl Call {
     }
 }
 
+/// Raises core's error unless the user may run `lazy_drop.<name>()`.
+pub fn check_right_to_run(name: &CStr) {
+    let function = format!("lazy_drop.{}()", name.to_string_lossy());
+    let arguments = [Some(function.as_str().datum()), Some("execute".datum())];
+    // SAFETY: that function of core takes two texts, and returns a boolean.
+    unsafe {
+        if pgrx::direct_function_call(pg_sys::has_function_privilege_name, &arguments) != Some(true)
+        {
+            let (result, kind) =
+                (pg_sys::AclResult::ACLCHECK_NO_PRIV, pg_sys::ObjectType::OBJECT_FUNCTION);
+            pg_sys::aclcheck_error(result, kind, name.as_ptr());
+        }
+    }
+}
+
 const MISDECLARED: &str =
     "the loaded lazy_drop does not know this function as it is declared; restart the server";
 

@@ -1,10 +1,14 @@
 //! Lightweight locks, and the relation locks that this backend holds.
 
+use std::ffi::CStr;
 use std::mem::offset_of;
 
 use pgrx::pg_sys::{self, LWLock, LWLockMode, Oid, PROCLOCK};
 
 use super::compat;
+
+/// Its place in core's list of named locks, the same in all supported versions.
+const PROC_ARRAY_LOCK: usize = 4;
 
 /// A lightweight lock, released on drop.
 pub(super) struct Held(*mut LWLock);
@@ -20,6 +24,14 @@ impl Held {
 
     /// # Safety
     /// As for [`Self::exclusive`].
+    pub unsafe fn exclusive_if_free(lock: *mut LWLock) -> Option<Self> {
+        // SAFETY: by the caller's promise.
+        unsafe { pg_sys::LWLockConditionalAcquire(lock, LWLockMode::LW_EXCLUSIVE) }
+            .then(|| Self(lock))
+    }
+
+    /// # Safety
+    /// As for [`Self::exclusive`].
     unsafe fn shared(lock: *mut LWLock) -> Self {
         // SAFETY: by the caller's promise.
         unsafe { pg_sys::LWLockAcquire(lock, LWLockMode::LW_SHARED) };
@@ -27,8 +39,6 @@ impl Held {
     }
 
     pub fn proc_array() -> Self {
-        /// Its place in core's list of named locks, the same in all supported versions.
-        const PROC_ARRAY_LOCK: usize = 4;
         // SAFETY: core's own locks exist in every process, and no caller holds this one.
         unsafe { Self::exclusive(main_lock(PROC_ARRAY_LOCK)) }
     }
@@ -48,6 +58,23 @@ impl Drop for Held {
 fn main_lock(index: usize) -> *mut LWLock {
     // SAFETY: the array is fixed at start; callers pass the index of one of core's locks.
     unsafe { pg_sys::MainLWLockArray.add(index).cast() }
+}
+
+/// The first lock that is found by number and is not the one expected, with the name that it has.
+pub fn misplaced_lock() -> Option<(&'static str, String)> {
+    let first = pg_sys::LOCK_MANAGER_LWLOCK_OFFSET as usize;
+    let last = first + pg_sys::NUM_LOCK_PARTITIONS as usize - 1;
+    let expected = [(PROC_ARRAY_LOCK, "ProcArray"), (first, "LockManager"), (last, "LockManager")];
+    expected.into_iter().find_map(|(index, name)| {
+        // SAFETY: core has more locks than that, and returns a C string for any tranche.
+        let found = unsafe {
+            CStr::from_ptr(pg_sys::GetLWLockIdentifier(
+                pg_sys::PG_WAIT_LWLOCK,
+                (*main_lock(index)).tranche,
+            ))
+        };
+        (found.to_bytes() != name.as_bytes()).then(|| (name, found.to_string_lossy().into_owned()))
+    })
 }
 
 fn tag_of(relation: Oid) -> pg_sys::LOCKTAG {

@@ -75,18 +75,6 @@ impl Relation {
         self.class().relhastriggers || self.is_partitioned()
     }
 
-    /// Whether a TRUNCATE trigger has a WHEN clause.
-    pub fn has_truncate_condition(&self) -> bool {
-        // SAFETY: the relation is open, and core is not called while the references live.
-        let triggers = unsafe {
-            let Some(all) = (*self.0).trigdesc.as_ref() else { return false };
-            std::slice::from_raw_parts(all.triggers, all.numtriggers as usize)
-        };
-        triggers.iter().any(|trigger| {
-            trigger.tgtype as u32 & pg_sys::TRIGGER_TYPE_TRUNCATE != 0 && !trigger.tgqual.is_null()
-        })
-    }
-
     pub fn is_toast(&self) -> bool {
         self.class().relkind as u8 == pg_sys::RELKIND_TOASTVALUE
     }

@@ -15,7 +15,6 @@ unsafe extern "C-unwind" {
     fn errstart(level: c_int, domain: *const c_char) -> bool;
     fn errcode(code: c_int) -> c_int;
     fn errcode_for_file_access() -> c_int;
-    fn __errno_location() -> *mut c_int;
     fn errmsg_internal(format: *const c_char, ...) -> c_int;
     fn errdetail_internal(format: *const c_char, ...) -> c_int;
     fn errhint(format: *const c_char, ...) -> c_int;
@@ -83,7 +82,6 @@ impl Report {
             .execute();
     }
 
-    #[cfg(feature = "fault_points")]
     pub fn raise(self) {
         self.emit(pg_sys::PGERROR);
     }
@@ -129,7 +127,7 @@ impl CoreReport {
         // SAFETY: this is the sequence of `ereport`, and each text is a C string under `%s`.
         unsafe {
             if let Some(Code::Errno(errno)) = self.code {
-                *__errno_location() = errno;
+                *libc::__errno_location() = errno;
             }
             if !errstart(level as c_int, null()) {
                 return;

@@ -100,6 +100,14 @@ impl<T> Locked<T> {
             Guard { value: &mut *self.value.get(), _held: held }
         }
     }
+
+    pub fn try_lock(&self) -> Option<Guard<'_, T>> {
+        // SAFETY: as above.
+        unsafe {
+            let held = Held::exclusive_if_free(self.lock)?;
+            Some(Guard { value: &mut *self.value.get(), _held: held })
+        }
+    }
 }
 
 /// Nothing may do I/O or raise an ERROR while it holds one of these.

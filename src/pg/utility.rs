@@ -105,6 +105,29 @@ impl Statement {
     }
 }
 
+/// Whether the statement can give a sequence new storage. `AlterSequence`, `ResetSequence` and
+/// `SequenceChangePersistence` do that without `CheckTableNotInUse`.
+///
+/// # Safety
+/// `node` must be a utility statement's parse tree.
+pub unsafe fn may_replace_a_sequence(node: *mut Node) -> bool {
+    use pg_sys::AlterTableType::{AT_SetLogged, AT_SetUnLogged};
+    // SAFETY: each node is cast to the type that its tag, or its parent, names.
+    unsafe {
+        match (*node).type_ {
+            NodeTag::T_AlterSeqStmt => true,
+            NodeTag::T_TruncateStmt => (*node.cast::<pg_sys::TruncateStmt>()).restart_seqs,
+            NodeTag::T_AlterTableStmt => {
+                cells((*node.cast::<pg_sys::AlterTableStmt>()).cmds).iter().any(|cell| {
+                    [AT_SetLogged, AT_SetUnLogged]
+                        .contains(&(*cell.ptr_value.cast::<pg_sys::AlterTableCmd>()).subtype)
+                })
+            }
+            _ => false,
+        }
+    }
+}
+
 /// The value of an option that is given as a word or a string.
 unsafe fn option(options: *mut pg_sys::List, name: &CStr) -> Option<Name> {
     // SAFETY: the caller passes a list of DefElem; a value is read as a string only if it is one.

@@ -14,6 +14,11 @@ pub fn is_minimal() -> bool {
     unsafe { pg_sys::wal_level == pg_sys::WalLevel::WAL_LEVEL_MINIMAL as i32 }
 }
 
+pub fn fsync() -> bool {
+    // SAFETY: reads a setting.
+    unsafe { pg_sys::enableFsync }
+}
+
 pub fn full_page_writes() -> bool {
     // SAFETY: reads a setting.
     unsafe { pg_sys::fullPageWrites }

@@ -4,7 +4,7 @@ use graveyard::grave::Grave;
 
 use super::files;
 use crate::pg::Lsn;
-use crate::pg::dropped::{Dropped, Sweep, Swept};
+use crate::pg::dropped::{Dropped, Pinned, Sweep, Swept};
 
 /// Once its sweep is done, it renames one grave's big files for each item that is taken.
 pub struct Reaping {
@@ -32,11 +32,13 @@ impl Reaping {
 }
 
 impl Iterator for Reaping {
-    type Item = Reaped;
+    type Item = Result<Reaped, Pinned>;
 
-    fn next(&mut self) -> Option<Reaped> {
-        let swept = self.sweep.next_swept()?;
-        let (trash, bytes_in_place) = files::rename(&swept, &self.graves.next()?);
-        Some(Reaped { swept, bytes_in_place, trash })
+    fn next(&mut self) -> Option<Self::Item> {
+        let (swept, grave) = (self.sweep.next_swept()?, self.graves.next()?);
+        Some(swept.map(|swept| {
+            let (trash, bytes_in_place) = files::rename(&swept, &grave);
+            Reaped { swept, bytes_in_place, trash }
+        }))
     }
 }

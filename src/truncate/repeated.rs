@@ -21,20 +21,18 @@ const LEAST_POOL: u64 = 32 * MB;
 struct Overrides {
     method: Option<Method>,
     begun: Vec<TableAmOverride>,
-    /// The statement's tables, until the first one is emptied.
-    named: Vec<Oid>,
     /// A table is being emptied. The functions that this calls are its index methods' own.
     emptying: bool,
 }
 
 static OVERRIDES: Local<Overrides> =
-    Local::new(Overrides { method: None, begun: Vec::new(), named: Vec::new(), emptying: false });
+    Local::new(Overrides { method: None, begun: Vec::new(), emptying: false });
 
 #[inline(always)]
 pub fn on(event: Event) {
     match event {
         Event::TruncateNames(table) => avoid_scan(table),
-        Event::FunctionRuns if OVERRIDES.with(|all| all.emptying || all.begun.is_empty()) => {}
+        Event::FunctionRuns if OVERRIDES.with(|all| all.emptying) => {}
         // After a BEFORE trigger, core therefore truncates the statement's tables by itself.
         _ => end_overrides(),
     }
@@ -42,7 +40,6 @@ pub fn on(event: Event) {
 
 fn avoid_scan(table: Oid) {
     if settings::repeated_truncate() && bufmgr::size() as u64 * BLOCK >= LEAST_POOL {
-        OVERRIDES.with(|all| all.named.push(table));
         // Whoever makes storage holds the lock.
         let table = Relation::open_if_exclusively_locked(table);
         table.filter(Relation::is_truncated_in_place).inspect(begin_override);
@@ -70,24 +67,12 @@ unsafe extern "C-unwind" fn on_truncate(entry: pg_sys::Relation) {
         guarded(|| {
             let (arrived, heap) = TableAmOverride::arrive(entry);
             let locked = heap.exclusive().expect("TRUNCATE holds the lock");
-            if statement_has_condition() {
-                end_overrides();
-                return truncation::cut_with_scan(&locked, 0);
-            }
             empty(&locked);
             OVERRIDES.with(|all| all.begun.push(arrived));
             arrived.hide_indexes();
             fault::point("indexes_hidden");
         })
     }
-}
-
-/// A trigger's WHEN clause passes no hook, and could ask for the size of the hidden indexes.
-fn statement_has_condition() -> bool {
-    let named = OVERRIDES.with(|all| std::mem::take(&mut all.named)).into_iter();
-    named
-        .filter_map(Relation::open_if_exclusively_locked)
-        .any(|table| table.has_truncate_condition())
 }
 
 fn empty(heap: &Exclusive) {
@@ -100,10 +85,7 @@ fn empty(heap: &Exclusive) {
 
 #[inline(always)]
 fn end_overrides() {
-    OVERRIDES.with(|all| {
-        all.named.clear();
-        all.emptying = false;
-    });
+    OVERRIDES.with(|all| all.emptying = false);
     while let Some(begun) = OVERRIDES.with(|all| all.begun.pop()) {
         // SAFETY: the abort callbacks, the latest that this runs, come before `AtEOXact_RelationCache`.
         unsafe { begun.end() }

@@ -1,5 +1,7 @@
 //! How a worker takes up its post, and what it sees to before it leaves.
 
+use std::time::Duration;
+
 use super::steps::Worker;
 use crate::label::Label;
 use crate::pg::checkpoint::Delayer;
@@ -27,16 +29,22 @@ fn finish() {
     if shared::read(|graveyard| graveyard.worker().is_none()) {
         return;
     }
-    shared::as_worker(|graveyard| graveyard.close());
+    shared::as_worker(|graveyard| graveyard.close(process::now()));
     // With the postmaster dead, the others exit too and the next start replays the drops. Only a
     // checkpoint that is waiting already would still complete.
     let orphaned = !process::postmaster_is_alive();
-    if orphaned && !shared::as_worker(|graveyard| graveyard.let_checkpoint_pass()) {
+    if orphaned && !shared::as_worker(|graveyard| graveyard.is_overdue(process::now())) {
         return;
     }
     Counter::Errors.add((!process::was_asked_to_stop()).into());
     let mut worker = Worker::default();
-    while worker.tick().is_some_and(|plan| !plan.steps.is_empty()) {}
+    // Pins go as a stopping server's backends exit. Otherwise they are left to the next worker.
+    while let Some((state, plan)) = worker.tick()
+        && !state.is_settled()
+        && !(state.only_pins_remain() && (orphaned || !process::server_is_stopping()))
+    {
+        std::thread::sleep(plan.sleep.min(Duration::from_millis(2)));
+    }
 
     // A stopping server should not wait for the disk: the postmaster removes the files when it
     // starts. Otherwise they go now, since no one watches the free space meanwhile (invariant 7).

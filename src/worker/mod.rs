@@ -1,8 +1,10 @@
 //! The background worker. It decides nothing: it carries out the steps of `graveyard::planner`.
 
+mod job;
 mod life;
 mod round;
 mod steps;
+mod sync;
 
 use std::ffi::CStr;
 use std::time::Duration;
@@ -49,8 +51,9 @@ fn run() {
     let (mut worker, mut shown) = (Worker::default(), None);
     loop {
         process::obey_signals();
-        let (activity, sleep) =
-            worker.tick().map_or((Activity::Idle, None), |plan| (plan.activity, Some(plan.sleep)));
+        let (activity, sleep) = worker
+            .tick()
+            .map_or((Activity::Idle, None), |(_, plan)| (plan.activity, Some(plan.sleep)));
         let (query, wait_event) = names(activity);
         if shown.replace(activity) != Some(activity) {
             process::show_activity(query, !matches!(activity, Activity::Idle | Activity::Paused));

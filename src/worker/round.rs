@@ -2,36 +2,47 @@
 
 use std::time::Duration;
 
+use graveyard::grave::Grave;
 use graveyard::planner::step::Outcome;
 use graveyard::queue::SlotId;
 
+use super::sync;
+use crate::pg::dropped::{self, Pinned, Swept};
 use crate::pg::report::Report;
-use crate::pg::{GB, MB, dropped, process};
-use crate::stats::Counter;
+use crate::pg::{GB, MB, process, smgr};
+use crate::stats::{self, Counter, Warning, warn_of_error};
 use crate::storage::reaping::Reaping;
 use crate::{fault, shared};
 
 pub struct Round {
     reaping: Reaping,
     /// The graves that are not yet reaped, in the order in which `reaping` gives them.
-    ids: std::vec::IntoIter<SlotId>,
+    graves: std::vec::IntoIter<(SlotId, Grave)>,
     began: Duration,
-    graves: usize,
+    count: usize,
     bytes: u64,
     buffers: u64,
 }
 
 impl Round {
-    pub fn begin() -> Option<Self> {
+    pub fn begin(with_pinned: bool) -> Option<Self> {
         let began = process::now();
-        let (graves, record_end) = shared::as_worker(|graveyard| graveyard.begin_round())?;
-        let (ids, graves): (Vec<_>, Vec<_>) = graves.into_iter().unzip();
-        let bytes = graves.iter().map(|grave| grave.bytes).sum();
+        let (graves, record_end) =
+            shared::as_worker(|graveyard| graveyard.begin_round(with_pinned))?;
+        let bytes = graves.iter().map(|(_, grave)| grave.bytes).sum();
         fault::point("round_begun");
         // SAFETY: `shared::admit` was promised this, and no grave is in a round after its unlink.
-        let reaping = unsafe { Reaping::begin(graves, record_end) };
+        let reaping =
+            unsafe { Reaping::begin(graves.iter().map(|&(_, grave)| grave).collect(), record_end) };
         fault::point("flushed");
-        Some(Self { reaping, graves: ids.len(), ids: ids.into_iter(), began, bytes, buffers: 0 })
+        Some(Self {
+            reaping,
+            count: graves.len(),
+            graves: graves.into_iter(),
+            began,
+            bytes,
+            buffers: 0,
+        })
     }
 
     pub fn sweep(&mut self, evictions: usize) -> Outcome {
@@ -46,19 +57,26 @@ impl Round {
 
     /// Reaps `count` graves, or fewer if that frees about `limit` bytes. Returns the bytes freed.
     pub fn reap(&mut self, count: usize, limit: u64) -> u64 {
-        let (mut swept, mut trash, mut freed) = (Vec::new(), Vec::new(), 0);
-        for (reaped, id) in self.reaping.by_ref().take(count).zip(&mut self.ids) {
-            freed += reaped.bytes_in_place;
-            swept.push(reaped.swept);
-            trash.push((id, reaped.trash));
+        let (mut batch, mut freed) = (Vec::new(), 0);
+        for (reaped, (id, grave)) in self.reaping.by_ref().take(count).zip(&mut self.graves) {
+            match reaped {
+                Err(Pinned) => set_aside(id, &grave),
+                Ok(reaped) => {
+                    freed += reaped.bytes_in_place;
+                    batch.push((id, reaped));
+                }
+            }
             if freed >= limit {
                 break;
             }
         }
         fault::point("renamed");
 
-        shared::as_worker(|graveyard| trash.iter().for_each(|&(id, _)| graveyard.begin_unlink(id)));
-        dropped::unlink(swept);
+        let trash: Vec<_> = batch.iter().map(|(id, reaped)| (*id, reaped.trash)).collect();
+        let passed: Vec<_> = shared::as_worker(|graveyard| {
+            trash.iter().map(|(id, grave)| graveyard.begin_unlink(*id, grave)).collect()
+        });
+        unlink(batch.into_iter().map(|(_, reaped)| reaped.swept).zip(passed));
         Counter::GravesReaped.add(trash.len() as u64);
         Counter::BytesFreed.add(freed);
         Counter::Rounds.add(self.is_reaped().into());
@@ -70,13 +88,14 @@ impl Round {
     }
 
     pub fn is_reaped(&self) -> bool {
-        self.ids.len() == 0
+        self.graves.len() == 0
     }
 
     pub fn end(self) {
         shared::as_worker(|graveyard| graveyard.end_round());
         fault::point("round_ended");
-        let (Self { graves, bytes, buffers, .. }, took) = (&self, process::now() - self.began);
+        let (Self { count: graves, bytes, buffers, .. }, took) =
+            (&self, process::now() - self.began);
         if took >= Duration::from_secs(10) || *bytes >= GB || *graves >= 10_000 {
             let (megabytes, seconds) = (bytes / MB, took.as_secs_f64());
             Report::new(format!(
@@ -84,5 +103,34 @@ impl Round {
             ))
             .log();
         }
+    }
+}
+
+/// Each storage comes with whether a checkpoint may have passed it.
+fn unlink(batch: impl Iterator<Item = (Swept, bool)>) {
+    let mut ordinary = Vec::new();
+    for (swept, passed) in batch {
+        let locator = swept.locator();
+        sync::note_unlinked(locator);
+        if !passed {
+            ordinary.push(swept);
+        } else if let Err(error) = dropped::unlink_and_retire_number(swept) {
+            warn_of_error(Report::for_file("create file", &smgr::path(locator), &error));
+        }
+    }
+    dropped::unlink(ordinary);
+}
+
+fn set_aside(id: SlotId, grave: &Grave) {
+    shared::as_worker(|graveyard| graveyard.set_aside(id));
+    // Core itself pins a buffer to write it, so only a pin that lasts is news.
+    if grave.times_pinned >= 8 && stats::may_warn(Warning::Pinned) {
+        let path = smgr::path(grave.locator);
+        Report::new(format!(
+            "lazy_drop cannot free \"{}\" while one of its buffers is pinned",
+            path.display()
+        ))
+        .detail("It keeps trying. Checkpoints wait for it, up to lazy_drop.max_checkpoint_wait.")
+        .warn();
     }
 }

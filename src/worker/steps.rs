@@ -3,22 +3,28 @@
 use graveyard::pending::{self, Shortage};
 use graveyard::planner::step::{Outcome, Step};
 use graveyard::planner::{Planner, TickPlan};
+use graveyard::state::Snapshot;
 
 use super::round::Round;
+use super::sync::Sync;
 use crate::pg::report::Report;
 use crate::pg::{MB, process, wal};
+use crate::stats::{self, Warning};
 use crate::storage::{space, trash};
-use crate::{fault, settings, shared, stats};
+use crate::{fault, settings, shared, watchdog};
 
 #[derive(Default)]
 pub struct Worker {
     planner: Planner,
     round: Option<Round>,
+    sync: Option<Sync>,
 }
 
 impl Worker {
-    /// Returns the plan that it has carried out, or None if the graveyard is empty.
-    pub fn tick(&mut self) -> Option<TickPlan> {
+    /// Returns what it found and the plan that it has carried out, or None if there is nothing to do.
+    pub fn tick(&mut self) -> Option<(Snapshot, TickPlan)> {
+        stats::note_worker_seen();
+        self.sync.take_if(Sync::poll);
         let page_writes = shared::read(|graveyard| graveyard.page_writes);
         let page_writes =
             page_writes.updated(wal::full_page_writes(), wal::end, wal::completed_redo);
@@ -26,7 +32,9 @@ impl Worker {
         let state = shared::as_worker(|graveyard| {
             graveyard.page_writes = page_writes;
             graveyard.tick(process::now(), in_recovery)
-        })?;
+        });
+        watchdog::look();
+        let state = state?;
         let free = |tablespace| space::free(tablespace).ok();
         let shortages = pending::shortages(&state.pending, settings.min_free_space, free);
         shortages.iter().for_each(warn_of_low_disk);
@@ -37,15 +45,16 @@ impl Worker {
             let outcome = self.carry_out(step);
             self.planner.record(outcome, process::now());
         }
-        Some(plan)
+        Some((state, plan))
     }
 
     fn carry_out(&mut self, step: &Step) -> Outcome {
         const BEGUN: &str = "the planner has begun a round";
         match *step {
-            Step::BeginRound => self.round = Round::begin(),
+            Step::BeginRound { with_pinned } => self.round = Round::begin(with_pinned),
+            Step::Sync => self.sync = Sync::begin(),
             Step::HoldCheckpointCompletion => {
-                shared::as_worker(|graveyard| graveyard.hold_checkpoint_completion(true))
+                shared::as_worker(|graveyard| graveyard.hold_checkpoint_completion())
             }
             Step::Sweep { evictions } => return self.round.as_mut().expect(BEGUN).sweep(evictions),
             Step::Reap { graves, bytes, then_yield } => {
@@ -73,7 +82,7 @@ impl Worker {
 
 /// A standby may have removed the tablespace, files and all. That calls for no warning.
 fn warn_of_low_disk(low: &Shortage) {
-    if let Some(free) = low.free.filter(|_| stats::may_warn_of_low_disk()) {
+    if let Some(free) = low.free.filter(|_| stats::may_warn(Warning::LowDisk)) {
         let (tablespace, free, reserve) = (low.tablespace, free / MB, low.reserve / MB);
         Report::new("lazy_drop is freeing space at once because free disk space is below the reserve")
             .detail(format!(

@@ -2,7 +2,10 @@
 //!
 //! `CreateCheckPoint` first fixes its redo pointer. It then notes the virtual transaction ids of the
 //! processes that carry a delay flag, and waits until each has lowered its flag or changed its id.
-//! The worker carries one while any grave is unreaped, and changes its id when none is overdue.
+//! The worker carries one until every grave is reaped and that is on disk, and changes its id when
+//! none is overdue. Past `max_checkpoint_wait`, any process changes it: a leak is the lesser harm.
+
+use std::time::Duration;
 
 use crate::Lsn;
 use crate::grave::Record;
@@ -31,20 +34,31 @@ pub(crate) struct CheckpointDelay<W> {
     /// While the flag of [`Stage::Start`] is up, no checkpoint with a later redo pointer than this
     /// has got past it.
     passed: Lsn,
+    /// When no checkpoint was last known to wait.
+    clear_at: Duration,
+}
+
+/// What a look at the checkpoint found.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Verdict {
+    Clear,
+    Overdue,
+    /// It was let through with this redo pointer, though graves are overdue.
+    Released(Lsn),
 }
 
 impl<W: WorkerProcess> CheckpointDelay<W> {
     pub fn new(process: W) -> Self {
-        Self { process, passed: Lsn::MAX }
+        Self { process, passed: Lsn::MAX, clear_at: Duration::ZERO }
     }
 
-    pub fn hold_new_checkpoints(&mut self, on: bool) {
+    pub fn hold_new_checkpoints(&mut self, on: bool, now: Duration) {
         if on != self.process.delays(Stage::Start) {
             self.process.set_delay(Stage::Start, on);
             // The flag rises first. A checkpoint that sets its pointer later will see the flag, and
             // one that set it earlier is seen here.
             if on {
-                self.passed = self.process.redo();
+                (self.passed, self.clear_at) = (self.process.redo(), now);
             }
         }
     }
@@ -55,18 +69,35 @@ impl<W: WorkerProcess> CheckpointDelay<W> {
         record.is_overdue(self.passed)
     }
 
-    /// Lets a waiting checkpoint go on unless `unreaped` is overdue, which is what it returns.
-    pub fn let_checkpoint_pass(&mut self, unreaped: Record) -> bool {
-        let (mut overdue, held) = (false, self.process.delays(Stage::Complete));
+    /// Lets a waiting checkpoint go on unless `unsettled` is overdue and it can wait longer. Under the
+    /// flag of [`Stage::Complete`], which protects data and not space, the id never changes.
+    pub fn let_checkpoint_pass(
+        &mut self,
+        unsettled: Record,
+        now: Duration,
+        max_wait: Option<Duration>,
+    ) -> Verdict {
+        let held = self.process.delays(Stage::Complete);
+        let out_of_time = max_wait.is_some_and(|max| now.saturating_sub(self.clear_at) >= max);
+        let mut verdict = Verdict::Clear;
         self.process.change_id_if(|redo| {
-            overdue = unreaped.is_overdue(redo);
-            let may_pass = !overdue && !held;
+            let overdue = unsettled.is_overdue(redo);
+            // One that was let through may have noted the id only after its change.
+            let is_new = redo > self.passed;
+            let may_pass = !held && (!overdue || !is_new || out_of_time);
+            if overdue {
+                verdict =
+                    if may_pass && is_new { Verdict::Released(redo) } else { Verdict::Overdue };
+            }
             if may_pass {
                 self.passed = redo;
             }
+            if may_pass || !is_new {
+                self.clear_at = now;
+            }
             may_pass
         });
-        overdue
+        verdict
     }
 }
 

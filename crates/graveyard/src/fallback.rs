@@ -25,7 +25,7 @@ impl Fallback {
             Self::LowDisk => "free disk space is below the reserve",
             Self::Rollback => "WAL does not cover this rollback",
             Self::TooMany => "too many relations for a savepoint or beside temporary tables",
-            Self::InUse => "another transaction may still read the old storage",
+            Self::InUse => "a cursor or another transaction may still read the old storage",
             Self::Error => "the hand-over failed",
         }
     }
@@ -43,12 +43,18 @@ impl Fallback {
                 Some("See whether the lazy_drop worker is stopped or waits for the disk.")
             }
             Self::LowDisk => Some("Add disk space, or lower lazy_drop.min_free_space."),
-            Self::Gate
-            | Self::Overdue
-            | Self::Rollback
-            | Self::TooMany
-            | Self::InUse
-            | Self::Error => None,
+            Self::TooMany => Some(
+                "Drop fewer relations at once, in a transaction that uses no temporary object.",
+            ),
+            Self::Gate | Self::Overdue | Self::Rollback | Self::InUse | Self::Error => None,
         }
     }
+}
+
+/// Whether a hand-over costs the client less than stock's deletion, where each relation must be
+/// taken off core's list by a `RelationPreserveStorage` that walks all of it. In nanoseconds.
+pub fn forgetting_singly_pays(relations: usize, bytes: u64, buffers: usize) -> bool {
+    let (relations, bytes, buffers) = (relations as f64, bytes as f64, buffers as f64);
+    let stock = relations * 15_000.0 + buffers * 10.0 + bytes * 0.2;
+    relations * relations * 1.5 <= stock
 }

@@ -6,7 +6,7 @@ use crate::{Locator, Lsn};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Phase {
-    /// Waits for the next round.
+    /// Waits for a round.
     #[default]
     Waiting,
     /// Is in the running round.
@@ -29,10 +29,14 @@ pub struct Grave {
     pub worth_renaming: bool,
     /// How many of its segments were renamed into the trash.
     pub renamed: u32,
+    /// How many sweeps have had to pass it over.
+    pub times_pinned: u8,
     /// On the wall clock. It also tells apart the files of graves with the same locator.
     pub dropped_at: i64,
     /// On the monotonic clock.
     pub born: Duration,
+    /// A position inside the record that dropped it.
+    pub record: Lsn,
 }
 
 impl Grave {

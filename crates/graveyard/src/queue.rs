@@ -24,8 +24,8 @@ pub(crate) struct Backlog {
 }
 
 impl Backlog {
-    fn join(a: Option<Self>, b: Option<Self>) -> Option<Self> {
-        [a, b].into_iter().flatten().reduce(|a, b| Self {
+    fn join<const N: usize>(all: [Option<Self>; N]) -> Option<Self> {
+        all.into_iter().flatten().reduce(|a, b| Self {
             record: Record {
                 inside: a.record.inside.min(b.record.inside),
                 end: a.record.end.max(b.record.end),
@@ -45,8 +45,14 @@ pub(crate) struct Queue {
     waiting: Option<SlotId>,
     /// Graves that have been reaped, and that the shrinker has not seen yet.
     reaped: Option<SlotId>,
+    /// Graves that a sweep had to pass over.
+    pinned: Option<SlotId>,
     waiting_backlog: Option<Backlog>,
     round_backlog: Option<Backlog>,
+    pinned_backlog: Option<Backlog>,
+    /// Reaped graves that a power cut could bring back: before their sync, and during it.
+    pub unsynced: Option<Backlog>,
+    pub syncing: Option<Backlog>,
     pending: PendingByTablespace,
 }
 
@@ -61,6 +67,10 @@ impl Queue {
             reaped: None,
             waiting_backlog: None,
             round_backlog: None,
+            pinned: None,
+            pinned_backlog: None,
+            unsynced: None,
+            syncing: None,
             pending: PendingByTablespace::new(),
         }
     }
@@ -86,17 +96,30 @@ impl Queue {
         self.waiting_backlog
     }
 
-    /// Those, and the graves of the running round.
+    /// Those, the graves of the running round, and the pinned ones.
     pub fn unreaped(&self) -> Option<Backlog> {
-        Backlog::join(self.waiting_backlog, self.round_backlog)
+        Backlog::join([self.waiting_backlog, self.round_backlog, self.pinned_backlog])
+    }
+
+    /// The graves whose records a crash or a power cut must still find.
+    pub fn unsettled(&self) -> Option<Backlog> {
+        Backlog::join([self.unreaped(), self.unsynced, self.syncing])
+    }
+
+    pub fn is_in_round(&self) -> bool {
+        self.round_backlog.is_some()
+    }
+
+    pub fn has_pinned(&self) -> bool {
+        self.pinned.is_some()
     }
 
     /// Adds a grave for the next round. The caller has checked that there is room.
     pub fn add_waiting(&mut self, grave: Grave, record: Record) -> SlotId {
-        let id = self.occupy(Grave { phase: Phase::Waiting, ..grave });
+        let id = self.occupy(Grave { phase: Phase::Waiting, record: record.inside, ..grave });
         self.slots[id as usize].next = self.waiting.replace(id);
         self.waiting_backlog =
-            Backlog::join(self.waiting_backlog, Some(Backlog { record, oldest: grave.born }));
+            Backlog::join([self.waiting_backlog, Some(Backlog { record, oldest: grave.born })]);
         id
     }
 
@@ -132,8 +155,27 @@ impl Queue {
         self.slots[id as usize].next = self.reaped.replace(id);
     }
 
+    /// Takes a grave out of the round, whose flush has covered its record.
+    pub fn set_aside(&mut self, id: SlotId) {
+        let grave = self.grave_mut(id);
+        (grave.phase, grave.times_pinned) = (Phase::Waiting, grave.times_pinned.saturating_add(1));
+        let (record, oldest) = (Record { inside: grave.record, end: grave.record }, grave.born);
+        self.pinned_backlog =
+            Backlog::join([self.pinned_backlog, Some(Backlog { record, oldest })]);
+        self.slots[id as usize].next = self.pinned.replace(id);
+    }
+
+    /// Lets the graves that were set aside wait for the next round.
+    pub fn retry_pinned(&mut self) {
+        while let Some(id) = self.pinned {
+            self.pinned =
+                std::mem::replace(&mut self.slots[id as usize].next, self.waiting.replace(id));
+        }
+        self.waiting_backlog = Backlog::join([self.waiting_backlog, self.pinned_backlog.take()]);
+    }
+
     pub fn end_round(&mut self) {
-        self.round_backlog = None;
+        self.unsynced = Backlog::join([self.unsynced, self.round_backlog.take()]);
     }
 
     /// The graves that have been reaped since the last call.
@@ -163,7 +205,7 @@ impl Queue {
     /// Undoes what a worker that stopped midway had taken on. Its round waits again, except for the
     /// graves that may have been unlinked; these are left to the shrinker with all the reaped ones.
     pub fn take_back(&mut self) {
-        (self.waiting, self.reaped) = (None, None);
+        (self.waiting, self.reaped, self.pinned) = (None, None, None);
         for (id, slot) in (0..).zip(&mut self.slots[..self.high_water]) {
             let Some(grave) = &mut slot.grave else { continue };
             let (phase, list) = match grave.phase {
@@ -174,7 +216,9 @@ impl Queue {
             slot.next = list.replace(id);
         }
         self.waiting_backlog = self.unreaped().filter(|_| self.waiting.is_some());
-        self.round_backlog = None;
+        self.unsynced =
+            Backlog::join([self.unsynced, self.syncing.take(), self.round_backlog.take()]);
+        self.pinned_backlog = None;
     }
 
     /// Copies the graves of `count` slots, or returns None if `first` is past the last grave.

@@ -14,4 +14,7 @@ pub struct Settings {
     pub shrink_rate: f64,
     pub max_delay: Option<Duration>,
     pub min_free_space: u64,
+    pub max_checkpoint_wait: Option<Duration>,
+    /// The server's `fsync`.
+    pub fsync: bool,
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::Lsn;
 use crate::admission::Offer;
-use crate::checkpoint::{CheckpointDelay, PageWrites, Stage, WorkerProcess};
+use crate::checkpoint::{CheckpointDelay, PageWrites, Stage, Verdict, WorkerProcess};
 use crate::fallback::Fallback;
 use crate::grave::{Grave, Record};
 use crate::pending::PendingBytes;
@@ -25,6 +25,8 @@ pub struct Graveyard<W> {
     /// The worker sleeps until it is woken.
     idle: bool,
     last_tick: Duration,
+    /// A checkpoint may have passed the graves whose records lie before this.
+    released_before: Lsn,
     /// A pause, and whether it was asked for in recovery: a promotion ends it.
     paused_in_recovery: Option<bool>,
     pub unpaced_because: Option<UnpacedReason>,
@@ -42,6 +44,13 @@ pub struct Snapshot {
     /// When the oldest unreaped grave was born, and the oldest that waits for a round.
     pub(crate) unreaped_since: Option<Duration>,
     pub(crate) waiting_since: Option<Duration>,
+    /// When the oldest grave was born whose reaping is not on disk, and whose sync has not begun.
+    pub(crate) unsynced_since: Option<Duration>,
+    pub(crate) syncing: bool,
+    in_round: bool,
+    pub(crate) has_pinned: bool,
+    /// The end of checkpoints is held back.
+    pub(crate) holds_completion: bool,
     /// The graveyard is filling up.
     pub(crate) crowded: bool,
     /// WAL may lack full-page images.
@@ -49,6 +58,19 @@ pub struct Snapshot {
     pub(crate) requests: Vec<Scope>,
     /// The graves that were reaped since the last tick.
     pub(crate) reaped: Vec<(SlotId, Grave)>,
+}
+
+impl Snapshot {
+    /// Whether a worker that exits would leave nothing that a checkpoint must wait for.
+    pub fn is_settled(&self) -> bool {
+        self.unreaped_since.is_none() && self.unsynced_since.is_none() && !self.syncing
+    }
+
+    /// Whether it would leave only pinned graves, and no hold on completion.
+    pub fn only_pins_remain(&self) -> bool {
+        let busy = self.waiting_since.or(self.unsynced_since).is_some() || self.syncing;
+        self.has_pinned && !busy && !self.in_round && !self.holds_completion
+    }
 }
 
 /// What any process may do.
@@ -62,6 +84,7 @@ impl<W: WorkerProcess> Graveyard<W> {
             open: false,
             idle: false,
             last_tick: Duration::ZERO,
+            released_before: 0,
             paused_in_recovery: None,
             unpaced_because: None,
             page_writes: PageWrites::On,
@@ -72,7 +95,7 @@ impl<W: WorkerProcess> Graveyard<W> {
     pub fn check(&self, offer: &Offer, now: Duration, settings: &Settings) -> Result<(), Fallback> {
         if !self.open {
             Err(Fallback::NoWorker)
-        } else if !self.idle && now.saturating_sub(self.last_tick) > STALLED_AFTER {
+        } else if self.is_stalled(now) {
             Err(Fallback::Stalled)
         } else if self.requests.keep_out(offer.graves()) {
             Err(Fallback::Gate)
@@ -95,9 +118,9 @@ impl<W: WorkerProcess> Graveyard<W> {
     ) -> Result<Vec<SlotId>, Fallback> {
         self.check(offer, now, settings)?;
         let delay = self.delay.as_mut().ok_or(Fallback::NoWorker)?;
-        delay.hold_new_checkpoints(true);
+        delay.hold_new_checkpoints(true, now);
         if delay.has_passed(record) {
-            self.match_delay_to_graves();
+            self.match_delay_to_graves(now);
             return Err(Fallback::Overdue);
         }
         self.wake_idle_worker(now);
@@ -110,6 +133,38 @@ impl<W: WorkerProcess> Graveyard<W> {
             self.wake_idle_worker(now);
             self.queue.add_reaped(grave)
         })
+    }
+
+    /// Any process may do this in the place of a worker that is stuck. If it lets a checkpoint pass
+    /// overdue graves, it returns those of them that none has passed before.
+    pub fn look_after_checkpoint(
+        &mut self,
+        now: Duration,
+        settings: &Settings,
+    ) -> Option<Vec<Grave>> {
+        let Verdict::Released(redo) = self.let_checkpoint_pass(now, settings.max_checkpoint_wait)
+        else {
+            return None;
+        };
+        let passed = std::mem::replace(&mut self.released_before, redo)..redo;
+        let graves = self.queue.copy(0, usize::MAX).into_iter().flatten().map(|(_, grave)| grave);
+        Some(graves.filter(|grave| !grave.is_reaped() && passed.contains(&grave.record)).collect())
+    }
+
+    fn let_checkpoint_pass(&mut self, now: Duration, max_wait: Option<Duration>) -> Verdict {
+        let both = self.delay.as_mut().zip(self.queue.unsettled());
+        both.map_or(Verdict::Clear, |(delay, backlog)| {
+            delay.let_checkpoint_pass(backlog.record, now, max_wait)
+        })
+    }
+
+    /// Whether there is a worker, and it has work.
+    pub fn is_busy(&self) -> bool {
+        self.delay.is_some() && !self.idle
+    }
+
+    pub fn is_stalled(&self, now: Duration) -> bool {
+        self.is_busy() && now.saturating_sub(self.last_tick) > STALLED_AFTER
     }
 
     pub fn post(&mut self, request: DrainRequest) {
@@ -159,9 +214,9 @@ impl<W: WorkerProcess> Graveyard<W> {
         }
     }
 
-    fn match_delay_to_graves(&mut self) {
+    fn match_delay_to_graves(&mut self, now: Duration) {
         if let Some(delay) = &mut self.delay {
-            delay.hold_new_checkpoints(self.queue.unreaped().is_some());
+            delay.hold_new_checkpoints(self.queue.unsettled().is_some(), now);
         }
     }
 }
@@ -171,8 +226,10 @@ impl<W: WorkerProcess> Graveyard<W> {
     /// Takes up the post, with the unreaped graves that an earlier worker left. After an
     /// interruption only the directories tell what is in the trash, so reaped ones are forgotten.
     pub fn enter(&mut self, process: W, now: Duration) {
+        // No one has delayed checkpoints meanwhile.
+        self.released_before = process.redo();
         self.delay = Some(CheckpointDelay::new(process));
-        self.take_back();
+        self.take_back(now);
         self.forget_reaped_graves();
         (self.open, self.idle, self.last_tick) = (true, false, now);
     }
@@ -180,7 +237,8 @@ impl<W: WorkerProcess> Graveyard<W> {
     /// Notes that the worker is alive, and lets a checkpoint pass if it may. None if there is
     /// nothing to do, in which case the worker will be woken for the next grave.
     pub fn tick(&mut self, now: Duration, in_recovery: bool) -> Option<Snapshot> {
-        (self.last_tick, self.idle) = (now, self.queue.len() == 0);
+        (self.last_tick, self.idle) =
+            (now, self.queue.len() == 0 && self.queue.unsettled().is_none());
         if self.idle {
             self.unpaced_because = None;
             return None;
@@ -190,7 +248,12 @@ impl<W: WorkerProcess> Graveyard<W> {
             pending: self.queue.pending().to_vec(),
             closed: !self.open,
             paused: self.is_paused(in_recovery),
-            overdue: self.let_checkpoint_pass(),
+            overdue: self.is_overdue(now),
+            unsynced_since: self.queue.unsynced.map(|backlog| backlog.oldest),
+            syncing: self.queue.syncing.is_some(),
+            in_round: self.queue.is_in_round(),
+            has_pinned: self.queue.has_pinned(),
+            holds_completion: self.worker().is_some_and(|worker| worker.delays(Stage::Complete)),
             unreaped_since: self.queue.unreaped().map(|backlog| backlog.oldest),
             waiting_since: self.queue.waiting().map(|backlog| backlog.oldest),
             crowded: self.queue.len() * 4 >= self.queue.capacity(),
@@ -201,26 +264,37 @@ impl<W: WorkerProcess> Graveyard<W> {
     }
 
     /// Lets a waiting checkpoint go on unless a grave is overdue, which is what it returns.
-    pub fn let_checkpoint_pass(&mut self) -> bool {
-        let both = self.delay.as_mut().zip(self.queue.unreaped());
-        both.is_some_and(|(delay, backlog)| delay.let_checkpoint_pass(backlog.record))
+    pub fn is_overdue(&mut self, now: Duration) -> bool {
+        self.let_checkpoint_pass(now, None) != Verdict::Clear
     }
 
     /// Returns the waiting graves, and a position past all of their records.
-    pub fn begin_round(&mut self) -> Option<(Vec<(SlotId, Grave)>, Lsn)> {
+    pub fn begin_round(&mut self, with_pinned: bool) -> Option<(Vec<(SlotId, Grave)>, Lsn)> {
+        if with_pinned {
+            self.queue.retry_pinned();
+        }
         self.queue.begin_round().map(|(backlog, graves)| (graves, backlog.record.end))
     }
 
-    /// Keeps a running checkpoint from completing until [`Self::end_round`]. Without full-page
-    /// writes, replay cannot cope with a file that lacks a buffer which the checkpoint counted on.
-    pub fn hold_checkpoint_completion(&mut self, on: bool) {
+    /// Keeps a running checkpoint from completing until every grave that loses a buffer from now on
+    /// is reaped and synced. Without full-page writes, replay cannot cope with a file that lacks a
+    /// buffer which the checkpoint counted on.
+    pub fn hold_checkpoint_completion(&mut self) {
         if let Some(delay) = &mut self.delay {
-            delay.process.set_delay(Stage::Complete, on);
+            delay.process.set_delay(Stage::Complete, true);
         }
     }
 
-    pub fn begin_unlink(&mut self, id: SlotId) {
+    /// For a grave of the round with a pinned buffer.
+    pub fn set_aside(&mut self, id: SlotId) {
+        self.queue.set_aside(id);
+    }
+
+    /// Returns whether a checkpoint may have passed the grave. A base backup may then have copied it
+    /// without its record, so its file number must never be used again.
+    pub fn begin_unlink(&mut self, id: SlotId, grave: &Grave) -> bool {
         self.queue.begin_unlink(id);
+        grave.record < self.released_before
     }
 
     /// `trash` is the grave with the files and bytes that are left of it.
@@ -230,9 +304,21 @@ impl<W: WorkerProcess> Graveyard<W> {
 
     pub fn end_round(&mut self) {
         self.queue.end_round();
-        self.hold_checkpoint_completion(false);
-        self.match_delay_to_graves();
-        self.let_checkpoint_pass();
+    }
+
+    pub fn begin_sync(&mut self) {
+        self.queue.syncing = self.queue.unsynced.take();
+    }
+
+    pub fn end_sync(&mut self, now: Duration) {
+        self.queue.syncing = None;
+        let all_settled =
+            !self.queue.has_pinned() && !self.queue.is_in_round() && self.queue.unsynced.is_none();
+        if let Some(delay) = self.delay.as_mut().filter(|_| all_settled) {
+            delay.process.set_delay(Stage::Complete, false);
+        }
+        self.match_delay_to_graves(now);
+        self.let_checkpoint_pass(now, None);
     }
 
     pub fn note_shrunk(&mut self, id: SlotId, grave: &Grave) {
@@ -243,9 +329,9 @@ impl<W: WorkerProcess> Graveyard<W> {
     }
 
     /// Takes no more graves, and takes back from the worker what it had begun.
-    pub fn close(&mut self) {
+    pub fn close(&mut self, now: Duration) {
         (self.open, self.unpaced_because) = (false, Some(UnpacedReason::Shutdown));
-        self.take_back();
+        self.take_back(now);
     }
 
     /// Gives up the post, and returns the process that delayed checkpoints.
@@ -260,8 +346,8 @@ impl<W: WorkerProcess> Graveyard<W> {
         self.queue.take_reaped().into_iter().for_each(|(id, _)| self.queue.release(id));
     }
 
-    fn take_back(&mut self) {
+    fn take_back(&mut self, now: Duration) {
         self.queue.take_back();
-        self.match_delay_to_graves();
+        self.match_delay_to_graves(now);
     }
 }

@@ -51,9 +51,16 @@ impl Planner {
         let mut plan = TickPlan {
             steps: Vec::new(),
             sleep: TICK,
-            activity: if state.paused { Activity::Paused } else { Activity::Gathering },
+            activity: match state.paused {
+                _ if state.pending.is_empty() => Activity::Idle,
+                true => Activity::Paused,
+                false => Activity::Gathering,
+            },
             unpaced_because: self.reaper.unpaced_because(&tick).or(self.shrinker.unpaced_because),
         };
+        if tick.sync_is_due() {
+            (plan.steps, plan.sleep) = (vec![Step::Sync], Duration::ZERO);
+        }
         let mut busy = None;
         for (activity, next) in
             reaping.into_iter().chain(shrinking.map(|next| (Activity::Shrinking, next)))

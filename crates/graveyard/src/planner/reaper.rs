@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::step::{Activity, Next, Step};
 use super::tick::Tick;
 use crate::pace::{self, Pacer};
+use crate::state::Snapshot;
 use crate::unpaced::UnpacedReason;
 
 /// Unpaced work still comes in steps, with a tick between them. These keep that overhead small.
@@ -14,11 +15,13 @@ const UNPACED_UNLINKS: usize = 128;
 /// would let the worker keep it for milliseconds, with a woken backend queued behind it.
 const PACED_UNLINKS: usize = 16;
 
+const FIRST_RETRY: Duration = Duration::from_millis(5);
+const LAST_RETRY: Duration = Duration::from_secs(1);
+
 #[derive(Default)]
 struct Round {
     last_batch: Option<Duration>,
     swept: bool,
-    holds_completion: bool,
 }
 
 #[derive(Default)]
@@ -28,12 +31,15 @@ pub(super) struct Reaper {
     pacer: Pacer,
     /// Whether the last step counts against `shrink_rate`.
     paced: bool,
+    pinned_since: Option<Duration>,
+    retry_at: Duration,
 }
 
 impl Reaper {
     /// None if there is nothing to do, or a pause forbids it.
     pub fn next(&mut self, tick: &Tick) -> Option<(Activity, Next)> {
         let Tick { state, settings, .. } = tick;
+        self.follow_pins(state);
         self.paced = self.unpaced_because(tick).is_none();
         if state.paused && self.paced {
             return None;
@@ -42,16 +48,25 @@ impl Reaper {
         let at_leisure = self.paced && !state.crowded;
         let wait_until = |due: Duration| (at_leisure && due > state.now).then(|| due - state.now);
         let Some(round) = &mut self.round else {
-            if let Some(wait) =
-                wait_until(state.waiting_since? + pace::gather_time(settings.buffers))
-            {
+            // A hold on completion ends with the sync, which a new round would put off.
+            if state.holds_completion && (state.syncing || state.unsynced_since.is_some()) {
+                return None;
+            }
+            let gathered = state
+                .waiting_since
+                .map(|since| wait_until(since + pace::gather_time(settings.buffers)));
+            let retry = state.has_pinned.then(|| {
+                Some(self.retry_at.saturating_sub(state.now)).filter(|wait| !wait.is_zero())
+            });
+            if let Some(wait) = gathered.into_iter().chain(retry).min()? {
                 return Some((Activity::Gathering, Next::Wait(wait)));
             }
             self.round = Some(Round::default());
-            return Some((Activity::Sweeping, Next::Take(Step::BeginRound)));
+            let begin = Step::BeginRound { with_pinned: retry == Some(None) };
+            return Some((Activity::Sweeping, Next::Take(begin)));
         };
 
-        if state.lacks_page_writes && !std::mem::replace(&mut round.holds_completion, true) {
+        if state.lacks_page_writes && !state.holds_completion {
             return Some((Activity::Sweeping, Next::Take(Step::HoldCheckpointCompletion)));
         }
         if !round.swept {
@@ -74,12 +89,23 @@ impl Reaper {
 
     pub fn unpaced_because(&self, tick: &Tick) -> Option<UnpacedReason> {
         // A round that holds back the end of checkpoints must not dawdle.
-        let holds = |round: &Round| round.holds_completion || tick.state.lacks_page_writes;
-        tick.reap_now.or(self
-            .round
-            .as_ref()
-            .is_some_and(holds)
-            .then_some(UnpacedReason::PageWrites))
+        let Snapshot { holds_completion, lacks_page_writes, has_pinned, .. } = *tick.state;
+        let holds = holds_completion && has_pinned
+            || self.round.is_some() && (holds_completion || lacks_page_writes);
+        tick.reap_now.or(holds.then_some(UnpacedReason::PageWrites))
+    }
+
+    /// Each retry of pinned graves costs a whole sweep, so they come ever more rarely.
+    fn follow_pins(&mut self, state: &Snapshot) {
+        match (state.has_pinned, self.pinned_since) {
+            (false, _) if self.round.is_none() => self.pinned_since = None,
+            (false, _) => self.retry_at = Duration::ZERO,
+            (true, since) if since.is_none() || self.retry_at.is_zero() => {
+                let so_far = state.now - *self.pinned_since.get_or_insert(state.now);
+                self.retry_at = state.now + so_far.clamp(FIRST_RETRY, LAST_RETRY);
+            }
+            (true, _) => {}
+        }
     }
 
     pub fn swept(&mut self, to_the_end: bool, now: Duration) {

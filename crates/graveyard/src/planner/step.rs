@@ -8,7 +8,10 @@ use crate::queue::SlotId;
 #[derive(Debug)]
 pub enum Step {
     /// Take the waiting graves, and flush WAL past their records.
-    BeginRound,
+    BeginRound {
+        /// Take those too that an earlier sweep found pinned.
+        with_pinned: bool,
+    },
     HoldCheckpointCompletion,
     /// Sweep on until this many buffers are evicted, or as much time is spent on descriptors.
     Sweep {
@@ -20,6 +23,8 @@ pub enum Step {
         bytes: u64,
         then_yield: bool,
     },
+    /// Begin to make the reaping of all ended rounds durable.
+    Sync,
     /// Free about `bytes` of these graves, in their order.
     Shrink {
         graves: Vec<(SlotId, Grave)>,

@@ -1,10 +1,14 @@
 //! The decision that opens each tick: whether to keep the pace, rest, or hurry, and why.
 
+use std::time::Duration;
+
 use crate::pace;
 use crate::pending::Shortage;
 use crate::settings::Settings;
 use crate::state::Snapshot;
 use crate::unpaced::UnpacedReason;
+
+const SYNC_AFTER: Duration = Duration::from_secs(1);
 
 pub(super) struct Tick<'a> {
     pub state: &'a Snapshot,
@@ -32,5 +36,13 @@ impl<'a> Tick<'a> {
                 .then_some(UnpacedReason::MaxDelay),
         });
         Self { state, settings, reap_now, free_now }
+    }
+
+    /// A stream of drops shares one sync, unless someone waits for it or it costs nothing.
+    pub fn sync_is_due(&self) -> bool {
+        let Snapshot { now, overdue, closed, holds_completion, syncing, .. } = *self.state;
+        let at_once = overdue || closed || holds_completion || !self.settings.fsync;
+        !syncing
+            && self.state.unsynced_since.is_some_and(|since| at_once || now >= since + SYNC_AFTER)
     }
 }
