@@ -117,10 +117,13 @@ copy_installation() {
 # Builds lazy_drop for pg_config $1 with the cargo features $2, installs it into a private
 # installation, and prints that installation's bindir.
 stage() {
-    local pg_config=$1 features=${2:-} root
+    local pg_config=$1 features=${2:-} cache root=
     need_build_tools
-    root=$(cache_dir)/copy-$(cksum <<<"$PWD $pg_config $features" | cut -d' ' -f1)
-    copy_installation "$pg_config" "$root"
+    cache=$(cache_dir)
+    if [[ $pg_config != "$cache"/* ]]; then
+        root=$cache/copy-$(cksum <<<"$PWD $pg_config $features" | cut -d' ' -f1)
+        copy_installation "$pg_config" "$root"
+    fi
     say "building lazy_drop for $("$pg_config" --version)"
     make -s install PG_CONFIG="$pg_config" FEATURES="$features" DESTDIR="$root" >&2
     echo "$root$("$pg_config" --bindir)"
