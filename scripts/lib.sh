@@ -156,6 +156,7 @@ cluster_tests() (
 all_cluster_tests() {
     local major skip=()
     major=$(major_of "$LAZY_DROP_PG_CONFIG")
+    need_packages e2fsprogs xfsprogs btrfs-progs
     if [[ $LAZY_DROP_BINDIR == */usr/lib/postgresql/15/bin ]]; then
         local root=${LAZY_DROP_BINDIR%/usr/lib/*}
         need_packages curl

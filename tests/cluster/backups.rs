@@ -41,6 +41,7 @@ fn a_base_backup_may_race_with_drops() {
     backup.start();
     assert_survivor(&mut backup.connect());
     assert_eq!(backup.value::<u32>("SELECT count(*) FROM t"), 384);
+    assert!(db.stat("graves_reaped") > 0, "no grave was reaped during the backup");
     // The backup may end within a transaction, whose new storage stock too would keep.
     let cut_off: Vec<_> = backup.orphans().into_iter().collect();
     assert!(cut_off.len() <= 2, "{cut_off:?}");

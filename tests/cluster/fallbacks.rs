@@ -39,19 +39,16 @@ fn a_full_graveyard_takes_none_of_a_transaction() {
 #[test]
 fn no_free_worker_slot() {
     let db = Cluster::lazy().set("max_worker_processes", 0).start();
+    // Only the first fallback of a minute warns, and it warns the log alone.
+    let output = db.client("psql").args(["-Xqc", "CREATE TABLE t (); DROP TABLE t"]).output();
+    assert_eq!(String::from_utf8_lossy(&output.unwrap().stderr), "");
+    assert!(db.log().contains("raise max_worker_processes"));
+
     assert_dropped_by_core(&db, &mut db.connect());
     assert_eq!(
         db.connect().run("SELECT state, worker_pid, fallbacks_no_worker FROM lazy_drop.stats"),
-        ["no worker||1"]
+        ["no worker||2"]
     );
-    assert!(db.log().contains("raise max_worker_processes"));
-    // The warning is for the log alone.
-    let mut psql = db.client("psql");
-    let output = psql
-        .args(["-Xqc", "SELECT lazy_drop.stats_reset(); CREATE TABLE t (); DROP TABLE t"])
-        .output()
-        .unwrap();
-    assert_eq!(output.stderr, b"");
     db.check_with(Tolerate::warnings(&["the worker is not running"]));
 }
 
@@ -85,21 +82,48 @@ fn switching_off_empties_the_graveyard() {
     db.check();
 }
 
+const CREATE_MANY: &str = "CREATE SCHEMA many; DO $$ BEGIN
+    FOR n IN 1..1500 LOOP EXECUTE format('CREATE SEQUENCE many.s%s', n); END LOOP; END $$";
+
 #[test]
-fn thousands_of_relations_go_lazy_unless_core_must_keep_others_on_its_list() {
+fn thousands_of_relations_go_lazy_beside_temporary_tables_too() {
+    let db = Cluster::lazy().set("shared_buffers", "1GB").start();
+    pause(&db);
+    let mut session = db.connect();
+    session.run("CREATE TEMP TABLE read AS SELECT 1; CREATE TEMP TABLE dropped AS SELECT 1");
+    let dropped = db.data_dir().join(path_of(&mut session, "dropped"));
+    let others =
+        "DROP TABLE dropped; CREATE TEMP TABLE new AS SELECT 2; CREATE TABLE t AS SELECT 3";
+    for beside in ["", "TABLE read", others] {
+        session.run(CREATE_MANY);
+        session.run(&format!("{beside}; DROP SCHEMA many CASCADE"));
+        assert_eq!((db.stat("graves_waiting"), db.stat("fallbacks")), (1500, 0), "{beside}");
+        db.drain();
+    }
+    assert!(!dropped.exists());
+
+    // A rollback must delete the new temporary table, and keep the old one.
+    session.run(&format!("BEGIN; {CREATE_MANY}; DROP TABLE read; CREATE TEMP TABLE undone ()"));
+    let undone = db.data_dir().join(path_of(&mut session, "undone"));
+    session.run("ROLLBACK");
+    assert_eq!((db.stat("graves_waiting"), db.stat("fallbacks")), (1500, 0));
+    assert!(!undone.exists());
+    assert_eq!(session.run("TABLE read; TABLE new; TABLE t"), ["1", "2", "3"]);
+    db.check();
+}
+
+#[test]
+fn a_savepoint_with_thousands_of_relations_goes_lazy_or_warns() {
     let db = Cluster::lazy().start();
     pause(&db);
     let mut session = db.connect();
-    let create = "DO $$ BEGIN FOR n IN 1..1100 LOOP EXECUTE format('CREATE SEQUENCE many.s%s', n); END LOOP; END $$";
-    session.run_each(&["CREATE SCHEMA many", create, "DROP SCHEMA many CASCADE"]);
-    assert_eq!((db.stat("graves_waiting"), db.stat("fallbacks")), (1100, 0));
-
-    session.run_each(&["CREATE SCHEMA many", "CREATE TEMP TABLE scratch AS SELECT 1", create]);
-    let scratch = db.data_dir().join(path_of(&mut session, "scratch"));
-    session.run("DROP SCHEMA many CASCADE; DROP TABLE scratch");
-    assert_eq!((db.stat("graves_waiting"), db.stat("fallbacks_too_many")), (1100, 1));
-    assert!(!scratch.exists());
-    db.check();
+    session.run(&format!("BEGIN; {}; SAVEPOINT s", create_sql("survivor", 100)));
+    session.run_each(&[CREATE_MANY, "ROLLBACK TO s", "COMMIT"]);
+    let warnings = db.log().matches("WARNING:  lazy_drop is not deferring").count();
+    let outcome = (db.stat("graves_waiting"), db.stat("fallbacks_too_many"), warnings);
+    assert!(matches!(outcome, (1500, 0, 0) | (0, 1, 1)), "{outcome:?}");
+    assert_survivor(&mut session);
+    db.check_with(Tolerate::warnings(&["is not deferring"]));
 }
 
 #[test]

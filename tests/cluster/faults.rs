@@ -4,19 +4,6 @@ use harness::{Background, Cluster, Fault, Shutdown, Tolerate, wait_until};
 
 use crate::support::*;
 
-const HAND_OVER: [&str; 3] = ["ended", "measured", "admitted"];
-const WORKER: [&str; 9] = [
-    "round_begun",
-    "flushed",
-    "batch_done",
-    "swept",
-    "linked",
-    "renamed",
-    "unlinked",
-    "round_ended",
-    "shrunk",
-];
-
 #[derive(Clone, Copy, Debug)]
 struct Case {
     point: &'static str,
@@ -24,8 +11,11 @@ struct Case {
 }
 
 fn cases() -> impl Iterator<Item = Case> {
-    let commits = HAND_OVER.into_iter().chain(WORKER).map(|point| Case { point, rollback: false });
-    let rollbacks = HAND_OVER.into_iter().map(|point| Case { point, rollback: true });
+    let commits = HAND_OVER_POINTS
+        .into_iter()
+        .chain(WORKER_POINTS)
+        .map(|point| Case { point, rollback: false });
+    let rollbacks = HAND_OVER_POINTS.into_iter().map(|point| Case { point, rollback: true });
     commits.chain(rollbacks).inspect(|case| println!("{case:?}"))
 }
 
@@ -86,7 +76,7 @@ fn error() {
         let errors = db.stat("errors");
         let (fault, statement, _) = reach(&db, case, Cluster::fail_at);
         assert_eq!(statement.finish(), Ok(vec![]));
-        if WORKER.contains(&case.point) {
+        if WORKER_POINTS.contains(&case.point) {
             let failed = fault.reached();
             db.wait_for(&format!("SELECT worker_pid <> {failed} FROM lazy_drop.stats"));
         }
@@ -102,7 +92,7 @@ fn checkpoint_and_then_a_crash() {
     for case in cases() {
         let (fault, statement, _) = reach(&db, case, Cluster::stop_at);
         let checkpoint = begin_checkpoint(&db);
-        if HAND_OVER.contains(&case.point) {
+        if HAND_OVER_POINTS.contains(&case.point) {
             wait_until("the checkpoint has passed the backend", || checkpoint.is_finished());
         }
         fault.release();

@@ -2,7 +2,7 @@
 
 use harness::Cluster;
 
-use crate::support::Pair;
+use crate::support::*;
 
 #[test]
 fn errors_of_utility_statements_are_stock_s_in_every_field() {
@@ -57,6 +57,45 @@ fn event_triggers_see_the_same_drops() {
         pair.run("SELECT * FROM seen ORDER BY 2").contains(&"DROP TABLE|public.t_pkey".to_owned())
     );
     lazy.check();
+}
+
+#[test]
+fn log_drops_spells_names_as_sql_does() {
+    let db = Cluster::lazy().set("lazy_drop.log_drops", "on").start();
+    let mut session = db.connect();
+    for name in ["plain", "Mixed", "select", "a.b", r#"a"."b"#, "é 100%s"] {
+        let quoted: String = session.value(&format!("SELECT quote_ident('{name}')"));
+        let table = format!("{quoted}.{quoted}");
+        session.run(&format!("CREATE SCHEMA {quoted}; CREATE TABLE {table} ()"));
+        session.run(&format!("DROP TABLE {table}"));
+        assert!(db.log().contains(&format!("DETAIL:  DROP TABLE {table} in ")), "{table}");
+    }
+    db.check();
+}
+
+/// A standby would hold the lock until the whole transaction ends.
+#[test]
+fn trim_table_refuses_a_block_of_code_as_it_does_a_transaction_block() {
+    let db = Cluster::lazy().start();
+    let mut session = db.connect();
+    let trim = "PERFORM lazy_drop.trim_table('t')";
+    session.run_each(&[
+        &create_sql("t", 10),
+        "DELETE FROM t",
+        "VACUUM (TRUNCATE off) t",
+        &format!("CREATE PROCEDURE p() LANGUAGE plpgsql AS $$ BEGIN {trim}; END $$"),
+    ]);
+    for sql in [
+        &format!("DO $$ BEGIN {trim}; END $$"),
+        &format!("DO $$ BEGIN COMMIT; {trim}; END $$"),
+        &format!("DO $$ BEGIN {trim}; EXCEPTION WHEN division_by_zero THEN END $$"),
+        "CALL p()",
+        "SELECT 1; SELECT lazy_drop.trim_table('t')",
+    ] {
+        assert_eq!(session.error(sql).code, "25001", "{sql}");
+    }
+    assert_eq!(session.run("SELECT lazy_drop.trim_table('t')"), ["10"]);
+    db.check();
 }
 
 /// An open transaction still has the old table in its caches when it looks the name up.

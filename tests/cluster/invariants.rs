@@ -1,25 +1,9 @@
 //! A test for each invariant of `docs/design.md`. `make test-guards` takes out the code that each
 //! depends on, and sees it fail. Invariant 6 has `faults::error`, and 7 has the tests in `disk`.
 
-use harness::{Background, Cluster, Fault, Shutdown, Tolerate, run, wait_until};
+use harness::{Background, Cluster, Fault, Shutdown, Tolerate, run};
 
 use crate::support::*;
-
-/// A delayed checkpoint shows no wait event in every version, but it sleeps between its polls.
-#[track_caller]
-fn assert_checkpoint_is_held(db: &Cluster, statement: &Background) {
-    let status = format!("/proc/{}/status", db.pid_of("checkpointer"));
-    let sleeps = || {
-        let status = std::fs::read_to_string(&status).unwrap();
-        let count = status.lines().find_map(|line| line.strip_prefix("voluntary_ctxt_switches:"));
-        count.unwrap().trim().parse::<u64>().unwrap()
-    };
-    let before = sleeps();
-    wait_until("the checkpoint polls or ends", || {
-        sleeps() > before + 100 || statement.is_finished()
-    });
-    assert!(!statement.is_finished(), "the checkpoint has completed");
-}
 
 #[test]
 fn no_buffer_outlives_its_file() {

@@ -55,6 +55,26 @@ fn sizes_are_taken_with_or_without_units() {
 }
 
 #[test]
+fn a_fraction_of_its_unit_turns_no_limit_off() {
+    let db = Cluster::lazy().start();
+    for (name, typed) in [
+        ("batch_pause", "100us"),
+        ("batch_pause", "0.4"),
+        ("max_delay", "400ms"),
+        ("max_delay", "0.4"),
+        ("shrink_rate", "100kB"),
+        ("min_free_space", "400kB"),
+    ] {
+        db.reload(&format!("lazy_drop.{name}"), 0);
+        db.reload(&format!("lazy_drop.{name}"), typed);
+        let is_on =
+            format!("SELECT setting::float8 > 0 FROM pg_settings WHERE name = 'lazy_drop.{name}'");
+        assert!(db.connect().holds(&is_on), "{name} = {typed}");
+    }
+    db.check();
+}
+
+#[test]
 fn the_install_script_trusts_no_schema_and_no_search_path() {
     let db = Cluster::lazy().start();
     db.run(

@@ -29,6 +29,22 @@ fn pg_stat_statements() {
     });
 }
 
+/// As Citus does.
+#[test]
+fn a_library_that_insists_on_being_first_at_the_utility_hook() {
+    let library = library("first_at_the_hook");
+    let builder = Cluster::lazy().set("shared_buffers", "64MB");
+    in_both_orders(library.path().to_str().unwrap(), builder, |db| {
+        create_and_drop(&mut db.connect(), "t", 1);
+        assert!(db.log().contains("first_at_the_hook ran: DROP TABLE t"));
+        // The cause and the repeated TRUNCATE both need lazy_drop's own utility hook.
+        let grave = "SELECT relation, cause FROM lazy_drop.graveyard";
+        assert_eq!(db.connect().run(grave), ["t|DROP TABLE"]);
+        db.run("CREATE TABLE u (id int); TRUNCATE u");
+        assert_eq!(db.stat("repeated_truncates"), 1);
+    });
+}
+
 #[test]
 fn debian_pgaudit() {
     in_both_orders("pgaudit", Cluster::lazy().set("pgaudit.log", "ddl, function"), |db| {

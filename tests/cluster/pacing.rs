@@ -1,5 +1,7 @@
 //! The worker's pace, by its counters. Rates in real time are for the benchmarks.
 
+use std::time::Instant;
+
 use harness::{Cluster, wait_until};
 
 use crate::support::*;
@@ -30,17 +32,19 @@ fn a_batch_evicts_batch_size_buffers_and_a_reload_applies_in_mid_round() {
 
 #[test]
 fn a_stream_of_drops_shares_one_sweep() {
-    let db = Cluster::lazy().start();
-    pause(&db);
+    let db = Cluster::lazy().set("shared_buffers", "128MB").set("lazy_drop.batch_pause", 0).start();
     let mut session = db.connect();
-    for _ in 0..50 {
+    let began = Instant::now();
+    for _ in 0..100 {
         session.run("CREATE TABLE t AS SELECT 1; DROP TABLE t");
     }
-    session.run("SELECT lazy_drop.resume()");
     wait_until_empty(&db);
+    // Each round's graves have gathered for 100 ms. A slow machine only loosens this bound.
+    let most = began.elapsed().as_millis() as i64 / 100;
+    assert!((1..=most).contains(&db.stat("rounds")), "{} rounds, not {most}", db.stat("rounds"));
     assert_eq!(
-        session.run("SELECT rounds, graves_reaped, buffers_evicted FROM lazy_drop.stats"),
-        ["1|50|50"]
+        session.run("SELECT graves_reaped, buffers_evicted FROM lazy_drop.stats"),
+        ["100|100"]
     );
     db.check();
 }
@@ -81,10 +85,29 @@ fn a_huge_grave_holds_up_no_smaller_one() {
 
 #[test]
 fn max_delay_overrides_the_pace_and_a_pause() {
-    let db = with_graves(Cluster::lazy());
-    pause(&db);
-    db.reload("lazy_drop.max_delay", "2s");
-    wait_until_empty(&db);
+    for max_delay in ["2s", "500ms"] {
+        let db = with_graves(Cluster::lazy());
+        pause(&db);
+        db.reload("lazy_drop.max_delay", max_delay);
+        assert_eq!(db.value::<String>("SHOW lazy_drop.max_delay"), max_delay);
+        wait_until_empty(&db);
+        db.check();
+    }
+}
+
+#[test]
+fn a_pause_of_half_a_millisecond_is_kept() {
+    let builder = Cluster::lazy().set("lazy_drop.batch_size", 1);
+    let db = builder.set("lazy_drop.batch_pause", "500us").start();
+    assert_eq!(db.value::<String>("SHOW lazy_drop.batch_pause"), "500us");
+    let mut session = db.connect();
+    create(&mut session, "t", 8);
+    let began = Instant::now();
+    session.run("DROP TABLE t");
+    session.wait_for("SELECT rounds = 1 FROM lazy_drop.stats");
+    // A slow machine only loosens this bound.
+    let (most, batches) = (began.elapsed().as_micros() as i64 / 500 + 1, db.stat("batches"));
+    assert!((1024..=most).contains(&batches), "{batches} batches, not {most}");
     db.check();
 }
 

@@ -208,6 +208,40 @@ fn the_condition_of_a_trigger_finds_the_indexes() {
     lazy.check();
 }
 
+/// `brin_summarize_new_values` scans its table as a heap, and passes no hook.
+#[test]
+fn the_condition_of_a_trigger_finds_the_heap_wherever_the_trigger_is() {
+    let (_stock, lazy, mut pair) = start();
+    pair.run(
+        "CREATE TABLE old (); CREATE TABLE audit (n int);
+         CREATE FUNCTION act() RETURNS trigger LANGUAGE plpgsql
+             AS $$ BEGIN INSERT INTO audit VALUES (1); RETURN NULL; END $$",
+    );
+    let triggers = [
+        ("b", "b"),
+        ("old", "b, old"),
+        ("old", "old, b"),
+        ("referrer", "b CASCADE"),
+        ("heir", "b"),
+    ];
+    for (when, expected) in [("BEFORE", "> 0"), ("BEFORE", "< 0"), ("AFTER", ">= 0")] {
+        for (table, truncated) in triggers {
+            let key = if table == "referrer" { "REFERENCES b" } else { "" };
+            pair.run(&format!(
+                "BEGIN; CREATE TABLE b (id int PRIMARY KEY);
+                 CREATE INDEX b_i ON b USING brin (id) WITH (pages_per_range = 1);
+                 INSERT INTO b SELECT generate_series(1, 1000);
+                 CREATE TABLE referrer (id int {key}); CREATE TABLE heir () INHERITS (b);
+                 CREATE TRIGGER act {when} TRUNCATE ON {table}
+                     WHEN (brin_summarize_new_values('b_i') {expected}) EXECUTE FUNCTION act()"
+            ));
+            let audit = pair.run(&format!("TRUNCATE {truncated}; TABLE audit; ROLLBACK"));
+            assert_eq!(audit.is_empty(), expected == "< 0");
+        }
+    }
+    lazy.check();
+}
+
 #[test]
 fn an_error_or_a_crash_in_mid_truncation_leaves_the_old_table_and_its_indexes() {
     let db = big_pool(Cluster::lazy()).start();

@@ -147,6 +147,37 @@ fn a_reader_keeps_the_table_until_it_is_done() {
     standby.check();
 }
 
+/// ALTER SEQUENCE's lock is not logged, so a standby's readers are never kept from the old storage.
+#[test]
+fn a_sequence_can_be_read_while_the_drop_of_its_old_storage_is_replayed() {
+    let primary = Cluster::lazy().start();
+    // Large enough for core to drop the buffers by look-up.
+    let standby = crawling(Cluster::lazy()).set("shared_buffers", "256MB").standby_of(&primary);
+    primary.run("CREATE SEQUENCE s; CREATE TABLE t (id int GENERATED ALWAYS AS IDENTITY)");
+    for (sequence, alter) in [
+        ("s", "ALTER SEQUENCE s RESTART 1000"),
+        ("s", "SAVEPOINT a; ALTER SEQUENCE s RESTART 2000; RELEASE a; ALTER SEQUENCE s CYCLE"),
+        ("t_id_seq", "ALTER TABLE t ALTER id RESTART 1000"),
+    ] {
+        for point in ["replay_measured", "replay_flushed", "linked", "replay_renamed"] {
+            let mut session = primary.connect();
+            create(&mut session, "big", 2);
+            standby.catch_up(&primary);
+            let read = format!("SELECT last_value FROM {sequence}");
+            let before = session.run(&read);
+            let fault = standby.stop_at(point);
+            session.run(&format!("BEGIN; {alter}; DROP TABLE big; COMMIT"));
+            fault.reached();
+            assert_eq!(standby.connect().run(&read), before, "{alter}, at {point}");
+            fault.release();
+            standby.catch_up(&primary);
+            assert_eq!(standby.connect().run(&read), session.run(&read));
+        }
+    }
+    standby.promote();
+    standby.check();
+}
+
 #[test]
 fn a_crash_at_each_step_of_a_replayed_drop() {
     let (primary, mut standby) = pair();

@@ -1,13 +1,46 @@
 //! Tables and situations that many tests start from.
 
 use std::path::Path;
+use std::time::{Duration, Instant};
 
-use harness::{Background, Builder, Cluster, Session, Signal, signal, wait_until};
+use harness::{Background, Builder, Cluster, Library, Session, Signal, Volume, signal, wait_until};
 
 pub const MB: u64 = 1 << 20;
 
+/// The fault points of a drop, in the order in which it passes them.
+pub const HAND_OVER_POINTS: [&str; 3] = ["ended", "measured", "admitted"];
+pub const WORKER_POINTS: [&str; 9] = [
+    "round_begun",
+    "flushed",
+    "batch_done",
+    "swept",
+    "linked",
+    "renamed",
+    "unlinked",
+    "round_ended",
+    "shrunk",
+];
+
 pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
+}
+
+/// Runs a test on one seed after another for `MINUTES`, beginning with `SEED` if that is set.
+pub fn soak(run_seed: impl Fn(u64)) {
+    let number = |name| std::env::var(name).ok().map(|value| value.parse::<u64>().expect(name));
+    let end = Instant::now() + Duration::from_mins(number("MINUTES").unwrap_or(10));
+    for seed in number("SEED").unwrap_or_else(|| fastrand::u32(..).into()).. {
+        println!("seed {seed}; to repeat it: make soak SEED={seed} MINUTES=0");
+        run_seed(seed);
+        if Instant::now() >= end {
+            break;
+        }
+    }
+}
+
+/// Compiles `tests/libraries/NAME.c`.
+pub fn library(name: &str) -> Library {
+    Library::compile(&repository().join(format!("tests/libraries/{name}.c")))
 }
 
 /// Statements that make a table of `blocks` blocks, one row to a block, with no TOAST table.
@@ -121,6 +154,22 @@ pub fn begin_checkpoint(db: &Cluster) -> Background {
     checkpoint
 }
 
+/// A delayed checkpoint shows no wait event in every version, but it sleeps between its polls.
+#[track_caller]
+pub fn assert_checkpoint_is_held(db: &Cluster, statement: &Background) {
+    let status = format!("/proc/{}/status", db.pid_of("checkpointer"));
+    let sleeps = || {
+        let status = std::fs::read_to_string(&status).unwrap();
+        let count = status.lines().find_map(|line| line.strip_prefix("voluntary_ctxt_switches:"));
+        count.unwrap().trim().parse::<u64>().unwrap()
+    };
+    let before = sleeps();
+    wait_until("the checkpoint polls or ends", || {
+        sleeps() > before + 100 || statement.is_finished()
+    });
+    assert!(!statement.is_finished(), "the checkpoint has completed");
+}
+
 /// A server process that is stopped by SIGSTOP, and goes on when this is dropped.
 pub struct Frozen(pub i32);
 
@@ -160,6 +209,28 @@ impl Drop for Frozen {
 /// Makes a tablespace in a new folder.
 pub fn create_tablespace(db: &Cluster, name: &str) {
     db.run(&format!("CREATE TABLESPACE {name} LOCATION '{}'", db.make_dir(name).display()));
+}
+
+/// Makes a tablespace that has a volume to itself.
+pub fn create_tablespace_on(db: &Cluster, name: &str, volume: &Volume) {
+    db.run(&format!("CREATE TABLESPACE {name} LOCATION '{}'", volume.path().display()));
+}
+
+/// What core logs when it rolls back storage on which its own backend has a pin. It then leaks the
+/// files.
+pub const PINNED_ROLLBACK: &[&str] = &[
+    "AbortSubTransaction while in ABORT state",
+    "did not find subXID",
+    "cannot remove relcache entry",
+];
+
+/// Checks a cluster that may have leaked storage, but no more than stock did after the same work.
+#[track_caller]
+pub fn check_beside(stock: &Cluster, lazy: &Cluster, warnings: &[&str]) {
+    lazy.drain();
+    let orphans = Vec::from_iter(lazy.orphans());
+    assert!(orphans.len() <= stock.orphans().len(), "more orphans than stock has: {orphans:?}");
+    lazy.check_with(harness::Tolerate { empty_files: true, orphans: &orphans, warnings });
 }
 
 /// A connection to stock and one to lazy_drop, which must answer alike.

@@ -37,7 +37,18 @@ impl Fault {
         pid().unwrap()
     }
 
+    pub fn is_reached(&self) -> bool {
+        self.reached.exists()
+    }
+
     pub fn release(self) {}
+
+    /// Takes back a stop, whether or not a process has come to it.
+    pub fn disarm(self) {
+        if fs::remove_file(self.reached.with_extension("stop")).is_err() {
+            self.reached();
+        }
+    }
 
     /// Releases the process, and stops it the next time it reaches the point.
     pub fn again(self) -> Self {

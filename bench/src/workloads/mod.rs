@@ -2,6 +2,7 @@
 
 mod big_tables;
 mod bystanders;
+mod freed_memory;
 mod in_place;
 mod loops;
 mod many_tables;
@@ -34,6 +35,7 @@ const ALL: &[Workload] = &[
         "OLTP beside one big drop that frees no memory",
         bystanders::beside_pooled_drop,
     ),
+    workload("freed-memory", "Commits beside freeing, without PostgreSQL", freed_memory::run),
     workload("no-drops", "pgbench with no drops", bystanders::no_drops),
     workload("pacing", "The pace against its settings", worker::pacing),
     workload("million", "A million drops", worker::million),

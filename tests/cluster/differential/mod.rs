@@ -2,17 +2,17 @@
 //!
 //! `make soak` runs new seeds for as long as it is asked to.
 
+mod readers;
+mod standby_reader;
 mod storage;
 mod temp;
-
-use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 
 fn run_seed(seed: u64) {
-    println!("seed {seed}; to repeat it: make soak SEED={seed} MINUTES=0");
     storage::run(seed);
     temp::run(seed);
+    readers::run(seed);
 }
 
 #[test]
@@ -27,16 +27,14 @@ fn temp_tables() {
 }
 
 #[test]
+fn readers() {
+    (0..2).for_each(readers::run);
+}
+
+#[test]
 #[ignore = "make soak"]
 fn soak() {
-    let number = |name| std::env::var(name).ok().map(|value| value.parse::<u64>().expect(name));
-    let end = Instant::now() + Duration::from_mins(number("MINUTES").unwrap_or(10));
-    for seed in number("SEED").unwrap_or_else(|| fastrand::u32(..).into()).. {
-        run_seed(seed);
-        if Instant::now() >= end {
-            break;
-        }
-    }
+    crate::support::soak(run_seed);
 }
 
 /// Picks a statement by weight, and fills in `$a` and `$b` with names and `$n` with a number.

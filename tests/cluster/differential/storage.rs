@@ -47,7 +47,7 @@ const STATEMENTS: &[(u32, &str)] = &[
     (2, "REINDEX TABLE $a"),
     (2, "VACUUM FULL $a"),
     (3, "VACUUM (TRUNCATE off) $a"),
-    (3, "SELECT public.trim('$a') >= 0"),
+    (3, TRIM),
     (1, "ALTER TABLE $a ALTER id TYPE bigint USING id + 0"),
     (1, "ALTER TABLE $a SET LOGGED"),
     (2, "CREATE MATERIALIZED VIEW $a_view AS SELECT id FROM $a"),
@@ -62,18 +62,13 @@ const STATEMENTS: &[(u32, &str)] = &[
 ];
 
 /// Where lazy_drop trims, stock does nothing. Only the rows are compared, and they must not change.
-fn trim_function(lazy: bool) -> String {
-    let trim = if lazy { "lazy_drop.trim_table(relation)" } else { "0" };
-    format!(
-        "CREATE FUNCTION public.trim(relation regclass) RETURNS bigint LANGUAGE plpgsql AS $$ BEGIN
-             IF now() = statement_timestamp() AND (SELECT relkind = 'r' FROM pg_class WHERE oid = relation)
-                AND NOT EXISTS (SELECT FROM pg_locks l WHERE l.relation = trim.relation) THEN
-                 RETURN {trim};
-             END IF;
-             RETURN 0;
-         END $$"
-    )
-}
+const TRIM: &str = "SELECT CASE WHEN public.can_trim('$a') THEN $trim('$a') END * 0";
+
+const TRIM_FUNCTIONS: &str = "
+    CREATE FUNCTION public.no_trim(regclass) RETURNS bigint RETURN 0;
+    CREATE FUNCTION public.can_trim(t regclass) RETURNS boolean
+        RETURN now() = statement_timestamp() AND (SELECT relkind = 'r' FROM pg_class WHERE oid = t)
+           AND NOT EXISTS (SELECT FROM pg_locks WHERE relation = t)";
 
 fn start(seed: u64, lazy: bool) -> Cluster {
     let minimal = seed & 2 != 0;
@@ -88,7 +83,7 @@ fn start(seed: u64, lazy: bool) -> Cluster {
     .set("lazy_drop.batch_pause", "1ms")
     .set("lazy_drop.shrink_rate", "16MB")
     .start();
-    db.run(&trim_function(lazy));
+    db.run(TRIM_FUNCTIONS);
     (0..TEAMS).for_each(|team| db.run(&format!("CREATE SCHEMA team{team}")));
     db
 }
@@ -148,7 +143,9 @@ fn work(team: usize, mut random: Rng, stock: &Cluster, lazy: &Cluster) -> [Pair;
         turn ^= usize::from(random.u8(..8) == 0);
         let sql = pick(&mut random, STATEMENTS, &["t0", "t1", "t2", "t3"]);
         let pair = &mut connections[turn];
-        let expected = send(&mut pair.stock, &sql, &mut referees.stock, team);
+        let stock_sql = sql.replace("$trim", "public.no_trim");
+        let sql = sql.replace("$trim", "lazy_drop.trim_table");
+        let expected = send(&mut pair.stock, &stock_sql, &mut referees.stock, team);
         let answer = send(&mut pair.lazy, &sql, &mut referees.lazy, team);
         assert_eq!(answer, expected, "lazy_drop (left) differs from stock on: {sql}");
         if answer.is_err() && random.u8(..4) > 0 && pair.send("ROLLBACK TO s").is_err() {
