@@ -33,7 +33,8 @@ CREATE FUNCTION lazy_drop.stats_row(
     OUT temp_tables_skipped bigint,
     OUT stats_reset timestamptz,
     OUT worker_seen_at timestamptz,
-    OUT checkpoints_released bigint)
+    OUT checkpoints_released bigint,
+    OUT lock_retries bigint)
 RETURNS SETOF record ROWS 1
 AS 'MODULE_PATHNAME', 'lazy_drop_stats_row' LANGUAGE c;
 

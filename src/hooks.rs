@@ -13,7 +13,7 @@ use crate::pg::local::Local;
 use crate::pg::report::guarded;
 use crate::pg::transaction::{self, SubId};
 use crate::pg::utility::{self, Command, Statement};
-use crate::{drain, drop, layout, shared, statements, stats, truncate, watchdog};
+use crate::{drain, drop, layout, locks, shared, statements, stats, truncate, watchdog};
 
 /// Inlined, so that an event costs only what the features do with it.
 #[inline(always)]
@@ -144,6 +144,7 @@ unsafe extern "C-unwind" fn on_utility(
             if utility::may_replace_a_sequence(node) {
                 dispatch(Event::SequenceMayBeReplaced);
             }
+            locks::take_beforehand(node);
             depth
         });
         next(plan, query, read_only, context, parameters, environment, receiver, completion);

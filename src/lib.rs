@@ -10,6 +10,7 @@ mod fault;
 mod hooks;
 mod label;
 mod layout;
+mod locks;
 mod pg;
 mod settings;
 mod shared;

@@ -22,6 +22,7 @@ static SHRINK_RATE: GucSetting<f64> = GucSetting::<f64>::new(128.0);
 static MAX_DELAY: GucSetting<f64> = GucSetting::<f64>::new(3600.0);
 static MAX_CHECKPOINT_WAIT: GucSetting<f64> = GucSetting::<f64>::new(30.0);
 static MIN_FREE_SPACE: GucSetting<f64> = GucSetting::<f64>::new(10.0 * 1024.0);
+static MAX_LOCK_STALL: GucSetting<f64> = GucSetting::<f64>::new(0.0);
 static MAX_GRAVES: GucSetting<i32> = GucSetting::<i32>::new(65536);
 
 pub fn define() {
@@ -67,6 +68,7 @@ pub fn define() {
         c"Sets the sleep between two batches of evictions.",
         &BATCH_PAUSE,
         (3_600_000.0, GucFlags::UNIT_MS),
+        Sighup,
     );
     number(
         c"lazy_drop.shrink_step",
@@ -80,24 +82,28 @@ pub fn define() {
         c"Sets the disk space freed per second; 0 means no limit.",
         &SHRINK_RATE,
         (1024.0 * 1024.0, GucFlags::UNIT_MB),
+        Sighup,
     );
     real(
         c"lazy_drop.max_delay",
         c"Sets the longest time for which dropped storage is held; 0 means no limit.",
         &MAX_DELAY,
         (i32::MAX.into(), GucFlags::UNIT_S),
+        Sighup,
     );
     real(
         c"lazy_drop.min_free_space",
         c"Sets the most free space kept in reserve; below the reserve, space is freed at once.",
         &MIN_FREE_SPACE,
         (i32::MAX.into(), GucFlags::UNIT_MB),
+        Sighup,
     );
     real(
         c"lazy_drop.max_checkpoint_wait",
         c"Sets the longest time for which a checkpoint waits for the worker; 0 means no limit.",
         &MAX_CHECKPOINT_WAIT,
         (i32::MAX.into(), GucFlags::UNIT_S),
+        Sighup,
     );
     number(
         c"lazy_drop.max_graves",
@@ -105,6 +111,13 @@ pub fn define() {
         &MAX_GRAVES,
         (1, 1 << 24, GucFlags::empty()),
         Postmaster,
+    );
+    real(
+        c"lazy_drop.max_lock_stall",
+        c"Sets the longest time for which a waiting DROP, TRUNCATE or DETACH PARTITION keeps others waiting behind it; 0 means as without lazy_drop.",
+        &MAX_LOCK_STALL,
+        (i32::MAX.into(), GucFlags::UNIT_MS),
+        Userset,
     );
     process::reserve_settings_prefix(c"lazy_drop");
 }
@@ -125,8 +138,9 @@ fn real(
     about: &'static CStr,
     setting: &'static GucSetting<f64>,
     (max, unit): (f64, GucFlags),
+    context: GucContext,
 ) {
-    GucRegistry::define_float_guc(name, about, c"", setting, 0.0, max, Sighup, unit);
+    GucRegistry::define_float_guc(name, about, c"", setting, 0.0, max, context, unit);
 }
 
 fn time_limit(seconds: &GucSetting<f64>) -> Option<Duration> {
@@ -151,6 +165,11 @@ pub fn repeated_truncate() -> bool {
 
 pub fn on_commit_delete_rows() -> bool {
     enabled() && ON_COMMIT_DELETE_ROWS.get()
+}
+
+pub fn max_lock_stall() -> Option<Duration> {
+    let milliseconds = MAX_LOCK_STALL.get();
+    (milliseconds > 0.0 && enabled()).then(|| Duration::from_secs_f64(milliseconds / 1000.0))
 }
 
 pub fn log_drops() -> bool {

@@ -31,6 +31,7 @@ counters! {
     TempTablesTruncated "temp_tables_truncated",
     TempTablesSkipped "temp_tables_skipped",
     CheckpointsReleased "checkpoints_released",
+    LockRetries "lock_retries",
 }
 
 const FALLBACKS: &[(Fallback, &str)] = &[

@@ -91,6 +91,17 @@ pub unsafe fn local_transaction_id(proc: *mut PGPROC) -> *mut u32 {
     }
 }
 
+/// The other half of a process's virtual transaction id.
+pub unsafe fn backend_number(proc: *mut PGPROC) -> *mut c_int {
+    // SAFETY: the caller passes a valid PGPROC.
+    unsafe {
+        cfg_select! {
+            any(feature = "pg15", feature = "pg16") => { &raw mut (*proc).backendId }
+            _ => { &raw mut (*proc).vxid.procNumber }
+        }
+    }
+}
+
 /// A process's fast-path locks: a word of mode bits for each group, and 16 relations to a group.
 pub unsafe fn fast_path_locks<'a>(proc: *mut PGPROC) -> (&'a [u64], &'a [Oid]) {
     // SAFETY: the caller passes a valid PGPROC, and holds its `fpInfoLock`.
@@ -184,6 +195,18 @@ pub unsafe fn may_create_in_tablespace(tablespace: Oid) -> bool {
         cfg_select! {
             feature = "pg15" => { pg_sys::pg_tablespace_aclcheck(tablespace, user, mode) }
             _ => { pg_sys::object_aclcheck(pg_sys::TableSpaceRelationId, tablespace, user, mode) }
+        }
+    };
+    result == pg_sys::AclResult::ACLCHECK_OK
+}
+
+pub unsafe fn may_use_schema(schema: Oid) -> bool {
+    // SAFETY: the caller is in a transaction.
+    let result = unsafe {
+        let (user, mode) = (pg_sys::GetUserId(), pg_sys::ACL_USAGE as pg_sys::AclMode);
+        cfg_select! {
+            feature = "pg15" => { pg_sys::pg_namespace_aclcheck(schema, user, mode) }
+            _ => { pg_sys::object_aclcheck(pg_sys::NamespaceRelationId, schema, user, mode) }
         }
     };
     result == pg_sys::AclResult::ACLCHECK_OK

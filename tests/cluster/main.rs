@@ -12,6 +12,7 @@ mod gates;
 mod hooks;
 mod invariants;
 mod loading;
+mod locks;
 mod monitoring;
 mod neighbours;
 mod pacing;
