@@ -39,8 +39,23 @@ VACUUM unlogged_queue, temp_queue;
 SELECT lazy_drop.trim_table('unlogged_queue') AS unlogged, lazy_drop.trim_table('temp_queue') AS temp,
        lazy_drop.trim_table(NULL) AS nothing;
 
-CREATE TABLE "Parted" (id int) PARTITION BY LIST (id);
+-- Partitions at any depth, and their TOAST tables.
+CREATE TABLE "Parted" (id int, pad text) PARTITION BY RANGE (id);
 SELECT lazy_drop.trim_table('"Parted"');
+ALTER TABLE "Parted" ALTER pad SET STORAGE EXTERNAL;
+CREATE TABLE low PARTITION OF "Parted" FOR VALUES FROM (0) TO (10) WITH (autovacuum_enabled = off);
+CREATE TABLE rest PARTITION OF "Parted" DEFAULT PARTITION BY RANGE (id);
+CREATE TABLE high PARTITION OF rest DEFAULT WITH (autovacuum_enabled = off);
+BEGIN;
+INSERT INTO "Parted" SELECT n, repeat('x', 30000) FROM generate_series(0, 19) n;
+ROLLBACK;
+VACUUM (TRUNCATE off) "Parted";
+SELECT lazy_drop.trim_table('"Parted"');
+SELECT c.relname, pg_relation_size(c.oid) AS heap, pg_relation_size(t.oid) AS toast, t.relpages
+FROM pg_class c JOIN pg_class t ON t.oid = c.reltoastrelid
+WHERE c.oid IN ('low'::regclass, 'high'::regclass) ORDER BY 1;
+DROP TABLE "Parted";
+
 SELECT lazy_drop.trim_table('graves');
 SELECT lazy_drop.trim_table('queue_pkey');
 SELECT lazy_drop.trim_table(4294967295);

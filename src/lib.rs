@@ -63,6 +63,7 @@ fn load() -> Result<(), Report> {
     settings::define();
     hooks::install();
     drop::replay::install();
+    truncate::tail::install();
     worker::register();
     Ok(())
 }

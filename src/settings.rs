@@ -14,6 +14,7 @@ static DEFER_DROPS: GucSetting<bool> = GucSetting::<bool>::new(true);
 static FAST_REPLAY: GucSetting<bool> = GucSetting::<bool>::new(true);
 static REPEATED_TRUNCATE: GucSetting<bool> = GucSetting::<bool>::new(true);
 static ON_COMMIT_DELETE_ROWS: GucSetting<bool> = GucSetting::<bool>::new(true);
+static FAST_VACUUM_TRUNCATE: GucSetting<bool> = GucSetting::<bool>::new(true);
 static LOG_DROPS: GucSetting<bool> = GucSetting::<bool>::new(false);
 static BATCH_SIZE: GucSetting<i32> = GucSetting::<i32>::new(512);
 static BATCH_PAUSE: GucSetting<f64> = GucSetting::<f64>::new(2.0);
@@ -53,6 +54,12 @@ pub fn define() {
         c"Truncates at commit only the ON COMMIT DELETE ROWS tables that were written.",
         &ON_COMMIT_DELETE_ROWS,
         Userset,
+    );
+    switch(
+        c"lazy_drop.fast_vacuum_truncate",
+        c"Lets VACUUM give back a table's empty tail without a scan of the buffer pool.",
+        &FAST_VACUUM_TRUNCATE,
+        Sighup,
     );
     switch(c"lazy_drop.log_drops", c"Logs each transaction that drops storage.", &LOG_DROPS, Suset);
 
@@ -165,6 +172,10 @@ pub fn repeated_truncate() -> bool {
 
 pub fn on_commit_delete_rows() -> bool {
     enabled() && ON_COMMIT_DELETE_ROWS.get()
+}
+
+pub fn fast_vacuum_truncate() -> bool {
+    enabled() && FAST_VACUUM_TRUNCATE.get()
 }
 
 pub fn max_lock_stall() -> Option<Duration> {

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use super::plan::{self, Plan};
 use crate::pg::lmgr::{self, Lock, Waiter};
+use crate::pg::nesting::Subtransaction;
 use crate::pg::process::now;
 use crate::pg::removal::Removal;
-use crate::pg::timeout::Subtransaction;
 
 pub struct Failure {
     pub plan: Plan,

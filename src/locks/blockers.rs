@@ -9,8 +9,8 @@ use rustc_hash::FxHashSet;
 
 use super::plan::Plan;
 use crate::pg::lmgr::{self, Holder, Lock, Waiter};
+use crate::pg::nesting::Subtransaction;
 use crate::pg::process::{self, now};
-use crate::pg::timeout::Subtransaction;
 
 /// The longest wait for a blocker's end. It may also let go earlier, by rolling back a savepoint.
 const WATCH: Duration = Duration::from_millis(100);

@@ -237,6 +237,22 @@ pub fn old_snapshots_need_empty_pages() -> bool {
     }
 }
 
+/// Whether the VACUUM that has just ended was in failsafe mode. `before` is the table's row as it
+/// began. 15 keeps the flag private, so there its test is made again.
+pub fn vacuum_was_in_failsafe(before: &pg_sys::FormData_pg_class) -> bool {
+    cfg_select! {
+        feature = "pg15" => {
+            // SAFETY: compares the limits of a heap with the current counters.
+            unsafe { pg_sys::vacuum_xid_failsafe_check(before.relfrozenxid, before.relminmxid) }
+        }
+        _ => {{
+            let _ = before;
+            // SAFETY: reads a process-local flag.
+            unsafe { pg_sys::VacuumFailsafeActive }
+        }}
+    }
+}
+
 /// Truncates one or more forks, whose present sizes are cached in `storage`.
 pub unsafe fn smgrtruncate(storage: SMgrRelation, forks: &mut [c_int], sizes: &mut [BlockNumber]) {
     let (count, sizes) = (forks.len() as c_int, sizes.as_mut_ptr());

@@ -19,6 +19,11 @@ impl Lock {
         // SAFETY: any OID may be locked in a transaction.
         unsafe { pg_sys::ConditionalLockRelationOid(relation, self as c_int) }
     }
+
+    pub fn release(self, relation: Oid) {
+        // SAFETY: releasing a lock that is not held is only a warning.
+        unsafe { pg_sys::UnlockRelationOid(relation, self as c_int) }
+    }
 }
 
 /// Closed on drop; its lock stays until the transaction ends.
@@ -79,8 +84,12 @@ impl Relation {
         self.class().relkind as u8 == pg_sys::RELKIND_TOASTVALUE
     }
 
+    pub fn toast_oid(&self) -> Option<Oid> {
+        Some(self.class().reltoastrelid).filter(|&oid| oid != Oid::INVALID)
+    }
+
     pub fn toast(&self, lock: Lock) -> Option<Self> {
-        Self::open(Some(self.class().reltoastrelid).filter(|&oid| oid != Oid::INVALID)?, lock)
+        Self::open(self.toast_oid()?, lock)
     }
 
     /// Whether this transaction made the relation's storage.

@@ -71,6 +71,11 @@ impl Report {
         self.emit(pg_sys::NOTICE);
     }
 
+    /// For what a command tells its client if it was given VERBOSE.
+    pub fn info_or_debug(self, is_verbose: bool) {
+        self.emit(if is_verbose { pg_sys::INFO } else { pg_sys::DEBUG2 });
+    }
+
     /// Writes a WARNING to the server's log. The client is not told: with stock it would get none.
     pub fn warn(self) {
         // SAFETY: a process-local variable, which core too switches off for a while in this way.

@@ -15,6 +15,7 @@ use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 use pgrx::{PgSqlErrorCode, PgTryBuilder, pg_sys};
 
 use super::local::Local;
+use super::nesting::Subtransaction;
 use super::process;
 
 /// Its place in core's `TimeoutId`, the same in all supported versions.
@@ -42,31 +43,7 @@ pub fn can_end_waits() -> bool {
     }
 }
 
-/// A subtransaction, which is rolled back unless it is committed. Its end, and nothing else, clears
-/// up after a wait that was cut short, and tells a standby to let go of the locks taken in it.
-pub struct Subtransaction {
-    memory: pg_sys::MemoryContext,
-    owner: pg_sys::ResourceOwner,
-    committed: bool,
-}
-
 impl Subtransaction {
-    pub fn begin() -> Self {
-        // SAFETY: the caller is in a transaction. `drop` puts back what core changes here.
-        unsafe {
-            let (memory, owner) = (pg_sys::CurrentMemoryContext, pg_sys::CurrentResourceOwner);
-            pg_sys::BeginInternalSubTransaction(std::ptr::null());
-            Self { memory, owner, committed: false }
-        }
-    }
-
-    /// Hands its locks to the transaction around it.
-    pub fn commit(mut self) {
-        // SAFETY: this is the current subtransaction.
-        unsafe { pg_sys::ReleaseCurrentSubTransaction() };
-        self.committed = true;
-    }
-
     /// Runs `wait`, and returns false if `limit` passed first. Do not commit after that.
     /// `lock_timeout` is the caller's to keep.
     pub fn wait_at_most(&self, limit: Duration, wait: impl FnOnce()) -> bool {
@@ -88,20 +65,6 @@ impl Subtransaction {
             false
         })
         .execute()
-    }
-}
-
-impl Drop for Subtransaction {
-    fn drop(&mut self) {
-        // SAFETY: the sequence of PL/pgSQL's `exec_stmt_block`. pgrx has flushed any ERROR that is
-        // being unwound.
-        unsafe {
-            if !self.committed {
-                pg_sys::RollbackAndReleaseCurrentSubTransaction();
-            }
-            pg_sys::CurrentMemoryContext = self.memory;
-            pg_sys::CurrentResourceOwner = self.owner;
-        }
     }
 }
 

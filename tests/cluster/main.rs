@@ -29,3 +29,4 @@ mod support;
 mod temp_tables;
 mod trim;
 mod upgrade;
+mod vacuum;

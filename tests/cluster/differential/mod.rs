@@ -6,6 +6,7 @@ mod readers;
 mod standby_reader;
 mod storage;
 mod temp;
+mod vacuum;
 
 use fastrand::Rng;
 
@@ -13,6 +14,7 @@ fn run_seed(seed: u64) {
     storage::run(seed);
     temp::run(seed);
     readers::run(seed);
+    vacuum::run(seed);
 }
 
 #[test]
@@ -29,6 +31,11 @@ fn temp_tables() {
 #[test]
 fn readers() {
     (0..2).for_each(readers::run);
+}
+
+#[test]
+fn vacuum() {
+    (0..2).for_each(vacuum::run);
 }
 
 #[test]
