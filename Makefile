@@ -2,7 +2,7 @@
 # The other targets run a script that installs what is missing first; they take PG=15..18 or
 # PG_CONFIG, and pass ARGS on.
 
-SCRIPTED = demo test test-core test-guards test-packages soak bench deb dist
+SCRIPTED = demo test test-core test-guards test-minors test-packages soak bench deb dist image
 
 ifneq ($(filter $(SCRIPTED),$(MAKECMDGOALS)),)
 

@@ -71,7 +71,7 @@ major_of() { "$1" --version | sed -E 's/^[^0-9]*([0-9]+).*/\1/'; }
 
 # Prints the pg_config of major version $1, which is fetched if it is not installed.
 pg_config_for() {
-    local major=$1 system=/usr/lib/postgresql/$1 prefix
+    local major=$1 system=/usr/lib/postgresql/$1
     [[ $major =~ ^1[5-8]$ ]] || die "lazy_drop supports PostgreSQL 15 to 18, not \"$major\""
     if [[ $major == 15 ]]; then
         need_packages postgresql-15 postgresql-server-dev-15
@@ -80,13 +80,19 @@ pg_config_for() {
         echo "$system/bin/pg_config"
         return
     fi
-    prefix=$(cache_dir)/conda-$major
+    conda_pg_config "$major"
+}
+
+# Prints the pg_config of conda-forge's PostgreSQL $1, such as 18 or 18.0, after fetching it.
+conda_pg_config() {
+    local prefix
+    prefix=$(cache_dir)/conda-$1
     if [[ ! -x $prefix/bin/postgres ]]; then
         command -v micromamba >/dev/null ||
-            die "PostgreSQL $major is not installed; install it, or micromamba to fetch it"
-        say "fetching PostgreSQL $major from conda-forge"
+            die "PostgreSQL $1 is not installed; install it, or micromamba to fetch it"
+        say "fetching PostgreSQL $1 from conda-forge"
         micromamba create -y -q -p "$prefix" --always-copy --override-channels -c conda-forge \
-            "postgresql=$major" >&2
+            "postgresql=$1" >&2
     fi
     echo "$prefix/bin/pg_config"
 }
@@ -159,9 +165,9 @@ all_cluster_tests() {
     need_packages e2fsprogs xfsprogs btrfs-progs
     if [[ $LAZY_DROP_BINDIR == */usr/lib/postgresql/15/bin ]]; then
         local root=${LAZY_DROP_BINDIR%/usr/lib/*}
-        need_packages curl
+        need_packages curl rsync
         unpack_packages "$root" postgresql-15-{pgaudit,partman,cron,repack} \
-            prometheus prometheus-postgres-exporter
+            pgbackrest prometheus prometheus-postgres-exporter
         export LAZY_DROP_TOOLS=$root/usr/bin
     else
         skip+=(--skip ::debian_)
@@ -170,7 +176,7 @@ all_cluster_tests() {
         LAZY_DROP_OLD_BINDIR=$(stage "$(pg_config_for 15)" fault_points)
         export LAZY_DROP_OLD_BINDIR
     else
-        skip+=(--skip aio:: --skip pg_upgrade)
+        skip+=(--skip aio:: --skip pg_upgrade --skip an_incremental_backup)
     fi
     cluster_tests "${skip[@]}" "$@"
 }

@@ -87,6 +87,10 @@ impl Lab {
     }
 
     pub fn server(&self, side: Side, pool: u64, place: Place) -> Builder {
+        self.results.ran_on(match place {
+            Place::Memory => "on tmpfs, without fsync",
+            Place::Disk => "on disk, with fsync",
+        });
         let builder = self.options.places.server(side, pool, place);
         self.options.set.iter().fold(builder, |builder, (name, value)| builder.set(name, value))
     }

@@ -57,7 +57,7 @@ fn against_pool_size(section: &Section, case: &str, path: &Path) -> Outcome {
         _ => String::new(),
     };
     (chart.configure_mesh().disable_x_mesh().light_line_style(TRANSPARENT).label_style(FONT))
-        .x_desc("buffer pool")
+        .x_desc("shared_buffers")
         .x_label_formatter(&pool_label)
         .y_labels(6)
         .y_label_formatter(&|&value| round(value))

@@ -1,5 +1,7 @@
 //! The figures of a run, the targets that they are held against, and their JSON and Markdown.
 
+use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::fmt::Write;
 use std::fs;
 use std::ops::{Bound, RangeBounds};
@@ -72,6 +74,8 @@ pub struct Timeline {
 pub struct Section {
     pub name: &'static str,
     pub title: &'static str,
+    /// Where its servers kept their data.
+    places: RefCell<BTreeSet<&'static str>>,
     pub figures: Vec<Figure>,
     pub timelines: Vec<Timeline>,
     targets: Vec<Target>,
@@ -105,6 +109,10 @@ impl Results {
 
     fn section(&mut self) -> &mut Section {
         self.workloads.last_mut().expect("a workload has begun")
+    }
+
+    pub fn ran_on(&self, place: &'static str) {
+        self.workloads.last().expect("a workload has begun").places.borrow_mut().insert(place);
     }
 
     pub fn record(&mut self, case: &str, pool_mb: u64, side: Side, value: f64) {
@@ -239,11 +247,15 @@ impl Section {
     pub fn pools(&self, case: &str) -> Vec<u64> {
         let pools =
             self.figures.iter().filter(|figure| figure.case == case).map(|figure| figure.pool_mb);
-        pools.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+        pools.collect::<BTreeSet<_>>().into_iter().collect()
     }
 
     fn write_markdown(&self, text: &mut String) -> std::fmt::Result {
         writeln!(text, "\n## {} (`{}`)\n", self.title, self.name)?;
+        let places: Vec<_> = self.places.borrow().iter().copied().collect();
+        if !places.is_empty() {
+            writeln!(text, "Run {}.\n", places.join(", and "))?;
+        }
         let sides: Vec<_> = [Side::Other, Side::Stock, Side::Lazy]
             .into_iter()
             .filter(|&side| self.figures.iter().any(|figure| figure.side == side))
@@ -256,7 +268,7 @@ impl Section {
         let headings: Vec<_> = sides.iter().map(heading).collect();
         writeln!(
             text,
-            "| | pool | {} |\n|---|--:|{}",
+            "| | `shared_buffers` | {} |\n|---|--:|{}",
             headings.join(" | "),
             "--:|".repeat(sides.len())
         )?;

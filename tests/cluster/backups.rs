@@ -1,9 +1,11 @@
 //! Backups, point-in-time recovery and the offline tools, with graves in every state.
 
 use std::fs;
+use std::process::Command;
 
-use harness::{Cluster, Shutdown, Tolerate, run};
+use harness::{Cluster, Installation, Shutdown, Tolerate, run};
 
+use crate::manual::manual_sql;
 use crate::support::*;
 
 #[test]
@@ -46,6 +48,148 @@ fn a_base_backup_may_race_with_drops() {
     let cut_off: Vec<_> = backup.orphans().into_iter().collect();
     assert!(cut_off.len() <= 2, "{cut_off:?}");
     backup.check_with(Tolerate { orphans: &cut_off, ..Tolerate::CRASH });
+    db.check();
+}
+
+/// A stopped cluster with no data directory, and its settings, for [`start_restored`].
+fn restore_target() -> (Cluster, Vec<u8>) {
+    let target = Cluster::stock().create();
+    let settings = fs::read(target.data_dir().join("postgresql.conf")).unwrap();
+    fs::remove_dir_all(target.data_dir()).unwrap();
+    (target, settings)
+}
+
+/// Recovers a restored copy of a cluster [`with_graves`], without the library, and checks it.
+fn start_restored(target: &mut Cluster, settings: &[u8]) {
+    assert!(target.graveyard_files().is_empty(), "the backup holds the graveyard");
+    fs::write(target.data_dir().join("postgresql.conf"), settings).unwrap();
+    target.start();
+    target.wait_for("SELECT NOT pg_is_in_recovery()");
+    assert_survivor(&mut target.connect());
+    target.check_with(Tolerate::CRASH);
+}
+
+/// Between two backups: one table is dropped, one is reloaded, and the graveyard fills anew.
+fn change_between_backups(db: &Cluster) {
+    let mut session = db.connect();
+    session.run(&format!("DROP TABLE gone; TRUNCATE reloaded; {}", fill_sql("reloaded", 200)));
+    fill_graveyard(db, &mut session);
+}
+
+fn assert_changed(restored: &Cluster) {
+    let changed = "SELECT to_regclass('gone') IS NULL AND count(*) = 200 FROM reloaded";
+    assert!(restored.connect().holds(changed));
+}
+
+#[test]
+fn an_incremental_backup_combines_and_holds_no_graveyard() {
+    let db = with_graves(Cluster::lazy().initdb_arg("--data-checksums"));
+    db.reload("summarize_wal", "on");
+    db.run(&[create_sql("gone", 384), create_sql("reloaded", 384)].join(";"));
+    let backups = db.make_dir("backups");
+    let back_up = |name: &str, args: &[&str]| {
+        let mut command = db.installation.server_command("pg_basebackup");
+        command.current_dir(&backups).args(["--no-sync", "--checkpoint=fast", "--pgdata", name]);
+        run(command.args(["--dbname", &db.conninfo()]).args(args));
+        assert!(!db.graveyard_files().is_empty());
+        run(db.client("pg_verifybackup").arg(backups.join(name)));
+    };
+    back_up("full", &[]);
+    change_between_backups(&db);
+    back_up("changes", &["--incremental=full/backup_manifest"]);
+
+    let (mut restored, settings) = restore_target();
+    let mut combine = db.installation.server_command("pg_combinebackup");
+    combine.current_dir(&backups).args(["--no-sync", "full", "changes", "--output"]);
+    run(combine.arg(restored.data_dir()));
+    start_restored(&mut restored, &settings);
+    assert_changed(&restored);
+    db.check();
+}
+
+#[test]
+fn debian_pgbackrest_needs_no_option_and_skips_the_graveyard() {
+    let tools = Installation::from_env("LAZY_DROP_TOOLS");
+    let mut db = crawling(Cluster::lazy()).initdb_arg("--data-checksums").start();
+    let (home, config) = (db.make_dir("pgbackrest"), db.home().join("pgbackrest.conf"));
+    let (home, socket, data) = (home.display(), db.home().display(), db.data_dir());
+    let text = format!(
+        "[global]\nrepo1-path={home}/repo\nlock-path={home}\nspool-path={home}\n\
+         log-level-file=off\nlog-level-console=warn\ncompress-type=lz4\nstart-fast=y\n\
+         repo1-retention-full=1\nrepo1-bundle=y\n\
+         [test]\npg1-path={}\npg1-socket-path={socket}\npg1-user=postgres\n",
+        data.display()
+    );
+    fs::write(&config, text).unwrap();
+    let common = [format!("--config={}", config.display()), "--stanza=test".into()];
+    let pgbackrest = |args: &[&str]| {
+        let warnings = run(tools.server_command("pgbackrest").args(&common).args(args));
+        assert_eq!(warnings, "", "pgbackrest {args:?}");
+    };
+    let program = tools.bindir.join("pgbackrest");
+    db.configure("archive_mode", "on");
+    db.configure(
+        "archive_command",
+        format!("{} {} archive-push %p", program.display(), common.join(" ")),
+    );
+    db.restart(Shutdown::Fast);
+    pgbackrest(&["stanza-create"]);
+
+    db.run(&[create_sql("gone", 384), create_sql("reloaded", 384)].join(";"));
+    fill_graveyard(&db, &mut db.connect());
+    pgbackrest(&["--type=full", "backup"]);
+    change_between_backups(&db);
+    pgbackrest(&["--type=incr", "backup"]);
+    assert!(!db.graveyard_files().is_empty());
+
+    let (mut restored, settings) = restore_target();
+    let path = format!("--pg1-path={}", restored.data_dir().display());
+    pgbackrest(&[&path, "--type=immediate", "--target-action=promote", "restore"]);
+    start_restored(&mut restored, &settings);
+    assert_changed(&restored);
+    db.check();
+}
+
+#[test]
+fn debian_rsync_with_the_manual_s_exclusion_copies_a_running_cluster() {
+    let db = with_graves(Cluster::lazy().set("wal_keep_size", "1GB"));
+    let exclusion = "--exclude='pgsql_tmp*'";
+    let manual = fs::read_to_string(repository().join("docs/backups.md")).unwrap();
+    assert!(manual.contains(exclusion));
+
+    let (mut restored, settings) = restore_target();
+    let rsync = |part: &str| {
+        let mut command = Command::new("rsync");
+        command.args(["--archive", "--exclude=postmaster.pid", &exclusion.replace('\'', "")]);
+        run(command.arg(db.data_dir().join(part)).arg(restored.data_dir()));
+    };
+    let mut session = db.connect();
+    session.run("SELECT pg_backup_start('rsync', fast => true)");
+    // A shrinking file is what makes rsync fail without the exclusion.
+    db.configure("lazy_drop.shrink_step", "8kB");
+    db.reload("lazy_drop.shrink_rate", "64kB");
+    rsync("");
+    let label: String = session.value("SELECT labelfile FROM pg_backup_stop(false)");
+    rsync("pg_wal");
+    assert!(!db.graveyard_files().is_empty());
+    fs::write(restored.data_dir().join("backup_label"), label).unwrap();
+    start_restored(&mut restored, &settings);
+    db.check();
+}
+
+#[test]
+fn the_manual_s_query_tells_graves_from_spills() {
+    let db = with_graves(Cluster::lazy());
+    let mut sorter = db.connect();
+    sorter.run(
+        "SET work_mem = '64kB'; BEGIN;
+         DECLARE c CURSOR FOR SELECT * FROM generate_series(1, 100000); FETCH c",
+    );
+    let kinds = db.connect().run(&manual_sql("docs/backups.md", "pg_ls_tmpdir"));
+    let kinds: Vec<_> =
+        kinds.iter().map(|row| row.split('|').take(2).collect::<Vec<_>>()).collect();
+    assert_eq!(kinds, [["lazy_drop", "1"], ["queries", "1"]]);
+    drop(sorter);
     db.check();
 }
 

@@ -1,8 +1,8 @@
 //! Where stock truncates in place: repeated TRUNCATE, VACUUM's last step, ON COMMIT DELETE ROWS.
 
-use harness::Session;
+use harness::{Cluster, Session};
 
-use crate::lab::{GB, Lab, Pair, Place};
+use crate::lab::{GB, Lab, Place};
 use crate::load::{self, for_each};
 use crate::results::Side;
 use crate::samples::Samples;
@@ -75,73 +75,84 @@ pub fn on_commit(lab: &mut Lab) {
             [("plain", "(id int)"), ("indexed, with TOAST", "(id int PRIMARY KEY, pad text)")]
         {
             let table = format!("{columns} ON COMMIT DELETE ROWS");
+            let both = |count, making| {
+                pair.0.each_ref().map(|db| with_temp_tables(db, count, &table, making))
+            };
             let mut connections = [
-                ("1 table", with_temp_tables(&pair, 1, &table, false)),
-                ("10,000 tables", with_temp_tables(&pair, many, &table, false)),
-                ("10,000 made in one transaction", with_temp_tables(&pair, many, &table, true)),
+                ("1 table", both(1, Making::OneByOne)),
+                ("100 tables", both(lab.scale(100, 5), Making::OneByOne)),
+                ("10,000 made in one transaction", both(many, Making::AtOnce)),
             ];
+            // Stock would take hours to make these, since each commit truncates all before it.
+            let mut lazy_only =
+                with_temp_tables(pair.of(Side::Lazy), many, &table, Making::OneByOne);
             for (verb, sql) in statements {
-                let cases = connections
-                    .each_ref()
-                    .map(|(count, _)| format!("{verb}, {kind}, {count} (ms)"));
+                let case = |tables: &str| format!("{verb}, {kind}, {tables} (ms)");
+                let one_by_one = case("10,000 made one by one");
                 for side in lab.few_turns() {
-                    // Stock's 10,000 are made in one transaction anyway.
-                    let measured = if side == Side::Lazy { 3 } else { 2 };
-                    for (case, (_, sessions)) in cases.iter().zip(&mut connections).take(measured) {
-                        record_typical_time(lab, (case, pool, side), sessions, sql);
+                    for (tables, sessions) in &mut connections {
+                        let session = &mut sessions[usize::from(side == Side::Lazy)];
+                        record_typical_time(lab, (&case(tables), pool, side), session, sql);
+                    }
+                    if side == Side::Lazy {
+                        record_typical_time(lab, (&one_by_one, pool, side), &mut lazy_only, sql);
                     }
                 }
-                let [one, all] =
-                    [0, 1].map(|case| lab.results.samples(&cases[case], pool, Side::Lazy));
-
+                let lazy = |case: &str| lab.results.samples(case, pool, Side::Lazy);
+                let growth = lazy(&one_by_one) / lazy(&case(connections[0].0));
                 lab.results.judge(
-                    format!("{}: lazy_drop / itself with 1", cases[1]),
-                    all / one,
+                    format!("{one_by_one}: lazy_drop / itself with 1"),
+                    growth,
                     ..=1.2,
                 );
-                lab.results.judge_gain(&cases[1], pool, 100.0);
+                lab.results.judge_gain(&case(connections[2].0), pool, 100.0);
             }
             // Now, so that dropping them does not run beside the next measurement.
-            for session in connections.iter_mut().flat_map(|(_, sessions)| sessions) {
+            let sessions = connections.iter_mut().flat_map(|(_, sessions)| sessions);
+            for session in sessions.chain([&mut lazy_only]) {
                 session.run("DISCARD TEMP");
             }
         }
-        let mut sessions = with_temp_tables(&pair, 1, "(id int)", true);
+        let mut sessions =
+            pair.0.each_ref().map(|db| with_temp_tables(db, 1, "(id int)", Making::AtOnce));
         for side in lab.turns() {
             let case = "INSERT into a table that keeps its rows (ms)";
-            record_typical_time(lab, (case, pool, side), &mut sessions, statements[0].1);
+            let session = &mut sessions[usize::from(side == Side::Lazy)];
+            record_typical_time(lab, (case, pool, side), session, statements[0].1);
         }
     }
 }
 
-/// A connection to each side. Making the tables `at_once` leaves the backend's table of locks
-/// large, and PostgreSQL scans that at every commit. Stock makes them so in any case, since one by
-/// one it would take hours; for `at_once` it is not measured again, and makes only one.
-fn with_temp_tables(pair: &Pair, count: u64, definition: &str, at_once: bool) -> [Session; 2] {
+/// Both sides of a comparison must have made their tables in the same way.
+#[derive(Clone, Copy)]
+enum Making {
+    OneByOne,
+    /// This leaves the backend's table of locks large, and PostgreSQL scans that at every commit.
+    AtOnce,
+}
+
+fn with_temp_tables(db: &Cluster, count: u64, definition: &str, making: Making) -> Session {
     let create = format!("CREATE TEMP TABLE t# {definition}");
-    pair.0.each_ref().map(|db| {
-        let mut session = db.connect();
-        match (db.lazy, at_once) {
-            (true, false) => {
-                (0..count).for_each(|n| drop(session.run(&create.replace('#', &n.to_string()))))
-            }
-            (false, true) => drop(session.run(&for_each(1, &create))),
-            _ => drop(session.run(&for_each(count, &create))),
+    let mut session = db.connect();
+    match making {
+        Making::OneByOne => {
+            (0..count).for_each(|n| drop(session.run(&create.replace('#', &n.to_string()))))
         }
-        session
-    })
+        Making::AtOnce => drop(session.run(&for_each(count, &create))),
+    }
+    session
 }
 
 /// Records the median time of a statement that is repeated for a while.
 fn record_typical_time(
     lab: &mut Lab,
     (case, pool, side): (&str, u64, Side),
-    sessions: &mut [Session; 2],
+    session: &mut Session,
     sql: &str,
 ) {
     let (mut times, mut spent) = (Vec::new(), 0.0);
-    while spent < lab.scale(400.0, 5.0) {
-        times.push(load::time(&mut sessions[usize::from(side == Side::Lazy)], sql));
+    while spent < lab.scale(200.0, 5.0) {
+        times.push(load::time(session, sql));
         spent += times[times.len() - 1];
     }
     lab.results.record(case, pool, side, Samples(times).median());

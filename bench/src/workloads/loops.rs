@@ -39,6 +39,17 @@ fn by_median<T: Borrow<Samples>>(a: &T, b: &T) -> Ordering {
     a.borrow().median().total_cmp(&b.borrow().median())
 }
 
+/// Each commit waits for its WAL here, which both sides pay and tmpfs hides.
+pub fn durable_commits(lab: &mut Lab) {
+    let cases = [
+        ("create, insert, drop; 1 client (tps)", "create_drop", 1),
+        ("insert, TRUNCATE; 1 client (tps)", "truncate", 1),
+    ];
+    let sizes = lab.sizes(&[128, GB, 16 * GB]);
+    measure(lab, &cases, &sizes, Place::Disk);
+    judge_against_stock(lab, &cases, &sizes);
+}
+
 pub fn rollbacks(lab: &mut Lab) {
     let cases = [
         ("CREATE, ROLLBACK (tps)", "create_rollback", 1),

@@ -24,6 +24,7 @@ const fn workload(name: &'static str, title: &'static str, run: fn(&mut Lab)) ->
 
 const ALL: &[Workload] = &[
     workload("loops", "Drops in a loop", loops::commits),
+    workload("disk-loops", "Drops in a loop, with fsync", loops::durable_commits),
     workload("rollbacks", "Rollbacks in a loop, with fsync", loops::rollbacks),
     workload("big-drop", "One big drop", big_tables::one_drop),
     workload("thousand", "A thousand drops at a full pool", many_tables::thousand),
@@ -44,7 +45,7 @@ const ALL: &[Workload] = &[
         "Checkpoint and restart with a full graveyard",
         worker::full_graveyard,
     ),
-    workload("replay", "Replay of drops", replay::crash_recovery),
+    workload("replay", "Crash recovery", replay::crash_recovery),
     workload("standby-lag", "A standby's lag", replay::standby_lag),
     workload("remote-apply", "A big drop under remote_apply", big_tables::remote_apply),
     workload("repeated-truncate", "Repeated TRUNCATE", in_place::repeated_truncate),

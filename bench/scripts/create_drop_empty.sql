@@ -1,2 +1,0 @@
-CREATE TABLE x:client_id (id int);
-DROP TABLE x:client_id;
