@@ -30,6 +30,8 @@ pub enum Event {
     /// may have found the table in a stale cache. Reading a catalog now would refresh that cache,
     /// and core's next step would fail instead of looking again.
     TruncateNames(Oid),
+    /// An error that is being logged came of ENOSPC or EDQUOT. Any lock may be held.
+    DiskFull,
     /// Before a commit or PREPARE; an error still aborts.
     BeforeCommit,
     /// The fate of a (sub)transaction is sealed, so nothing may fail. Its locks are still held.

@@ -10,10 +10,10 @@ use pgrx::pg_sys::{self, FmgrHookEventType, ObjectAccessType, Oid, SubXactEvent,
 use crate::event::{Ending, Event};
 use crate::pg::compat;
 use crate::pg::local::Local;
-use crate::pg::report::guarded;
+use crate::pg::report::{self, guarded};
 use crate::pg::transaction::{self, SubId};
 use crate::pg::utility::{self, Command, Statement};
-use crate::{drain, drop, layout, locks, shared, statements, stats, truncate, watchdog};
+use crate::{drain, drop, layout, locks, shared, statements, stats, storage, truncate, watchdog};
 
 /// Inlined, so that an event costs only what the features do with it.
 #[inline(always)]
@@ -23,6 +23,7 @@ fn dispatch(event: Event) {
     truncate::on_commit::on(event);
     drop::on(event);
     drain::on(event);
+    storage::space::on(event);
     layout::on(event);
     shared::on(event);
     stats::on(event);
@@ -47,6 +48,7 @@ struct Next {
     access: pg_sys::object_access_hook_type,
     function_look_up: pg_sys::needs_fmgr_hook_type,
     function_call: pg_sys::fmgr_hook_type,
+    log: pg_sys::emit_log_hook_type,
 }
 
 static NEXT_SHMEM_REQUEST: Local<pg_sys::shmem_request_hook_type> = Local::new(None);
@@ -97,6 +99,7 @@ unsafe extern "C-unwind" fn on_shmem_request() {
             access: (&raw mut pg_sys::object_access_hook).replace(Some(on_access)),
             function_look_up: (&raw mut pg_sys::needs_fmgr_hook).replace(Some(on_function_look_up)),
             function_call: (&raw mut pg_sys::fmgr_hook).replace(Some(on_function_call)),
+            log: (&raw mut pg_sys::emit_log_hook).replace(Some(on_log)),
         };
         NEXT.with(|slot| *slot = Some(next));
         send(Event::SharedMemoryRequested);
@@ -208,6 +211,17 @@ unsafe extern "C-unwind" fn on_function_call(
             send(Event::FunctionRuns);
         }
         next().function_call.inspect(|next| next(event, function, private));
+    }
+}
+
+/// The features must expect this in the middle of anything, so only one of them is told.
+unsafe extern "C-unwind" fn on_log(error: *mut pg_sys::ErrorData) {
+    // SAFETY: core calls this directly, with the report that it is about to write.
+    unsafe {
+        if report::tells_of_full_disk(&*error) {
+            storage::space::on(Event::DiskFull);
+        }
+        next().log.inspect(|next| next(error));
     }
 }
 

@@ -16,15 +16,22 @@ static REPEATED_TRUNCATE: GucSetting<bool> = GucSetting::<bool>::new(true);
 static ON_COMMIT_DELETE_ROWS: GucSetting<bool> = GucSetting::<bool>::new(true);
 static FAST_VACUUM_TRUNCATE: GucSetting<bool> = GucSetting::<bool>::new(true);
 static LOG_DROPS: GucSetting<bool> = GucSetting::<bool>::new(false);
-static BATCH_SIZE: GucSetting<i32> = GucSetting::<i32>::new(512);
-static BATCH_PAUSE: GucSetting<f64> = GucSetting::<f64>::new(2.0);
-static SHRINK_STEP: GucSetting<i32> = GucSetting::<i32>::new((MB / 2 / BLOCK) as i32);
-static SHRINK_RATE: GucSetting<f64> = GucSetting::<f64>::new(128.0);
-static MAX_DELAY: GucSetting<f64> = GucSetting::<f64>::new(3600.0);
-static MAX_CHECKPOINT_WAIT: GucSetting<f64> = GucSetting::<f64>::new(30.0);
-static MIN_FREE_SPACE: GucSetting<f64> = GucSetting::<f64>::new(10.0 * 1024.0);
+const DEFAULT: Settings = Settings::defaults(0);
+static BATCH_SIZE: GucSetting<i32> = GucSetting::<i32>::new(DEFAULT.batch_size as i32);
+static BATCH_PAUSE: GucSetting<f64> =
+    GucSetting::<f64>::new(DEFAULT.batch_pause.as_millis() as f64);
+static SHRINK_STEP: GucSetting<i32> = GucSetting::<i32>::new((DEFAULT.shrink_step / BLOCK) as i32);
+static SHRINK_RATE: GucSetting<f64> = GucSetting::<f64>::new(DEFAULT.shrink_rate / MB as f64);
+static MAX_DELAY: GucSetting<f64> =
+    GucSetting::<f64>::new(DEFAULT.max_delay.unwrap().as_secs_f64());
+static MAX_CHECKPOINT_WAIT: GucSetting<f64> =
+    GucSetting::<f64>::new(DEFAULT.max_checkpoint_wait.unwrap().as_secs_f64());
+static MIN_FREE_SPACE: GucSetting<f64> =
+    GucSetting::<f64>::new((DEFAULT.min_free_space / MB) as f64);
+static MAX_DISK_SHARE: GucSetting<f64> = GucSetting::<f64>::new(DEFAULT.disk_share * 100.0);
+static MAX_PENDING_SIZE: GucSetting<f64> = GucSetting::<f64>::new(0.0);
 static MAX_LOCK_STALL: GucSetting<f64> = GucSetting::<f64>::new(0.0);
-static MAX_GRAVES: GucSetting<i32> = GucSetting::<i32>::new(65536);
+static MAX_GRAVES: GucSetting<i32> = GucSetting::<i32>::new(graveyard::settings::MAX_GRAVES as i32);
 
 pub fn define() {
     let switch = |name, about, setting, context| {
@@ -79,14 +86,14 @@ pub fn define() {
     );
     number(
         c"lazy_drop.shrink_step",
-        c"Sets the disk space freed by one truncation.",
+        c"Sets the most disk space freed by one truncation.",
         &SHRINK_STEP,
         (1, i32::MAX, GucFlags::UNIT_BLOCKS),
         Sighup,
     );
     real(
         c"lazy_drop.shrink_rate",
-        c"Sets the disk space freed per second; 0 means no limit.",
+        c"Sets the most disk space freed per second on one file system; 0 means no limit.",
         &SHRINK_RATE,
         (1024.0 * 1024.0, GucFlags::UNIT_MB),
         Sighup,
@@ -102,6 +109,23 @@ pub fn define() {
         c"lazy_drop.min_free_space",
         c"Sets the most free space kept in reserve; below the reserve, space is freed at once.",
         &MIN_FREE_SPACE,
+        (i32::MAX.into(), GucFlags::UNIT_MB),
+        Sighup,
+    );
+    GucRegistry::define_float_guc(
+        c"lazy_drop.max_disk_share",
+        c"Sets the percentage of time for which paced freeing may keep a disk busy.",
+        c"",
+        &MAX_DISK_SHARE,
+        0.1,
+        100.0,
+        Sighup,
+        GucFlags::empty(),
+    );
+    real(
+        c"lazy_drop.max_pending_size",
+        c"Sets the most dropped data that may wait on one file system; 0 means no limit.",
+        &MAX_PENDING_SIZE,
         (i32::MAX.into(), GucFlags::UNIT_MB),
         Sighup,
     );
@@ -201,12 +225,14 @@ pub fn current() -> Settings {
         max_delay: time_limit(&MAX_DELAY),
         max_checkpoint_wait: time_limit(&MAX_CHECKPOINT_WAIT),
         fsync: wal::fsync(),
-        min_free_space: min_free_space(),
+        disk_share: MAX_DISK_SHARE.get() / 100.0,
+        min_free_space: bytes(&MIN_FREE_SPACE),
+        max_pending_size: Some(bytes(&MAX_PENDING_SIZE)).filter(|&limit| limit > 0),
     }
 }
 
-pub fn min_free_space() -> u64 {
-    (MIN_FREE_SPACE.get() * MB as f64).ceil() as u64
+fn bytes(megabytes: &GucSetting<f64>) -> u64 {
+    (megabytes.get() * MB as f64).ceil() as u64
 }
 
 pub fn max_graves() -> usize {

@@ -45,6 +45,7 @@ const FALLBACKS: &[(Fallback, &str)] = &[
     (Fallback::TooMany, "fallbacks_too_many"),
     (Fallback::InUse, "fallbacks_in_use"),
     (Fallback::Error, "fallbacks_error"),
+    (Fallback::Quota, "fallbacks_quota"),
 ];
 
 /// The warnings, other than those of a fallback, that come once a minute.
@@ -89,17 +90,10 @@ pub fn warn_of_error(report: Report) {
     report.warn();
 }
 
-pub fn count_fallback(reason: Fallback) {
+/// Returns whether it is time for a warning of this reason.
+pub fn count_fallback(reason: Fallback) -> bool {
     STATS.get().fallbacks[reason as usize].fetch_add(1, Relaxed);
-    if let Some(hint) = reason.hint()
-        && process::expects_a_worker()
-        && STATS.get().fallback_warnings[reason as usize].allows()
-    {
-        Report::new(format!("lazy_drop is not deferring drops because {}", reason.reason()))
-            .detail("Nothing is lost, but such drops are as slow as without lazy_drop.")
-            .hint(hint)
-            .warn();
-    }
+    process::expects_a_worker() && STATS.get().fallback_warnings[reason as usize].allows()
 }
 
 pub fn may_warn(warning: Warning) -> bool {

@@ -6,11 +6,11 @@
 use graveyard::fallback::{self, Fallback};
 use graveyard::grave::Record;
 
-use super::{labels, readers};
+use super::{fallbacks, labels, readers};
 use crate::event::Ending;
 use crate::pg::report::{Report, contain};
 use crate::pg::{Locator, bufmgr, smgr, transaction, wal};
-use crate::stats::{self, warn_of_error};
+use crate::stats::warn_of_error;
 use crate::storage::files;
 use crate::{fault, settings, shared};
 
@@ -47,7 +47,7 @@ fn hand_over(deletes: &[Locator], ending: Ending) {
     }
     attempt(|| {
         if let Some(Err(reason)) = outcome {
-            stats::count_fallback(reason);
+            fallbacks::count(reason, deletes);
         }
         if let Some((size, names)) = entry {
             let verdict = match outcome {

@@ -1,5 +1,6 @@
 //! Deferred drops: the hand-over of a transaction's deletes, and their replay.
 
+mod fallbacks;
 mod gates;
 mod handover;
 mod labels;

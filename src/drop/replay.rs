@@ -9,12 +9,13 @@ use graveyard::fallback::Fallback;
 use graveyard::grave::Grave;
 use pgrx::pg_sys::XLogReaderState;
 
+use super::fallbacks;
 use crate::label::{Cause, Label};
 use crate::pg::local::Local;
 use crate::pg::redo::{self, Manager, Redo};
 use crate::pg::report::guarded;
 use crate::pg::{BLOCK, Locator, Lsn, bufmgr, process, smgr};
-use crate::stats::{self, Counter};
+use crate::stats::Counter;
 use crate::storage::reaping::Reaping;
 use crate::storage::{files, space, trash};
 use crate::{fault, settings, shared};
@@ -72,7 +73,7 @@ fn prepare_for(deletes: &[Locator], record_end: Lsn) {
         match leave_big_files_to_worker(deletes, record_end) {
             // Until a standby is consistent, and in crash recovery, there is never a worker.
             Ok(()) | Err(Fallback::NoWorker) => {}
-            Err(reason) => stats::count_fallback(reason),
+            Err(reason) => fallbacks::count(reason, deletes),
         }
     }
 }
@@ -80,14 +81,13 @@ fn prepare_for(deletes: &[Locator], record_end: Lsn) {
 /// Does the part of core's work that must come before a rename. The standby still holds the
 /// transaction's logged locks, so no query can read those relations meanwhile.
 ///
-/// A sequence loses its storage under a lock that is not logged. It has a block in each of two forks at most, and is left to
-///
-/// `xact_redo_commit`, which first tells its readers of the new storage.
+/// A sequence loses its storage under a lock that is not logged. It has a block in each of two forks
+/// at most, and is left to `xact_redo_commit`, which first tells its readers of the new storage.
 fn leave_big_files_to_worker(deletes: &[Locator], record_end: Lsn) -> Result<(), Fallback> {
     // A file may be gone, if this record has been replayed before.
     let graves = deletes.iter().filter_map(|&locator| files::measure(locator).ok());
     let is_big = |grave: &Grave| grave.worth_renaming && grave.bytes > 2 * BLOCK;
-    let offer = Offer::new(graves.filter(is_big).collect(), space::recently_free).ok();
+    let offer = Offer::new(graves.filter(is_big).collect(), space::room).ok();
     let Some(offer) = offer.filter(|offer| !offer.graves().is_empty()) else { return Ok(()) };
     shared::read(|graveyard| graveyard.check(&offer, process::now(), &settings::current()))?;
 

@@ -1,7 +1,7 @@
 //! Errors and log messages. Their text is bytes, because names in it have the database's encoding,
 //! which pgrx's `ereport!` cannot carry.
 
-use std::ffi::{c_char, c_int};
+use std::ffi::{CStr, c_char, c_int};
 use std::io;
 use std::panic::{AssertUnwindSafe, Location};
 use std::path::Path;
@@ -154,6 +154,24 @@ impl CoreReport {
             errfinish(file.as_ptr(), line, c"lazy_drop".as_ptr());
         }
     }
+}
+
+/// Whether core itself reports ENOSPC or EDQUOT, in a process that has shared memory. Neither the
+/// code nor `errno` is enough alone: RAISE can give any code, and `FileWriteV` sets `errno` to ENOSPC
+/// even when it succeeds. `errcode_for_file_access` has no code for EDQUOT.
+pub fn tells_of_full_disk(error: &pg_sys::ErrorData) -> bool {
+    let is = |code: PgSqlErrorCode| error.sqlerrcode == code as c_int;
+    let is_full = match error.saved_errno {
+        libc::ENOSPC => is(PgSqlErrorCode::ERRCODE_DISK_FULL),
+        libc::EDQUOT => error.elevel >= pg_sys::PGERROR as c_int,
+        _ => false,
+    };
+    // SAFETY: a process-local pointer; `errstart` gives each report a domain, which is a C string.
+    is_full
+        && unsafe {
+            !pg_sys::MyProc.is_null()
+                && CStr::from_ptr(error.domain).to_bytes().starts_with(b"postgres")
+        }
 }
 
 /// An ERROR of core travels through Rust frames as a panic. It is no bug, and so gets no backtrace

@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 use graveyard::admission::Offer;
 use graveyard::grave::Grave;
 
-use super::{space, trash};
+use super::shrinking::file_name;
+use super::space;
 use crate::fault;
 use crate::pg::dropped::Swept;
 use crate::pg::report::Report;
@@ -30,10 +31,7 @@ fn segment_path(main: &Path, fork_suffix: &str, segment: u64) -> PathBuf {
 
 /// Measures storage that is dropped now, and the room on its disks.
 pub fn offer(deletes: &[Locator]) -> io::Result<Offer> {
-    Offer::new(
-        deletes.iter().copied().map(measure).collect::<io::Result<_>>()?,
-        space::recently_free,
-    )
+    Offer::new(deletes.iter().copied().map(measure).collect::<io::Result<_>>()?, space::room)
 }
 
 /// The grave of storage that is dropped now.
@@ -126,7 +124,7 @@ fn rename_segment(grave: &Grave, segment: &Path, next_file: &mut u32) -> io::Res
     let directory = smgr::temp_directory(grave.locator.tablespace);
     fs::create_dir_all(&directory)?;
     let link = loop {
-        let link = directory.join(trash::file_name(grave, *next_file));
+        let link = directory.join(file_name(grave, *next_file));
         match fs::hard_link(segment, &link) {
             // An earlier attempt at this grave got this far.
             Err(error) if error.kind() == ErrorKind::AlreadyExists => *next_file += 1,
@@ -134,7 +132,7 @@ fn rename_segment(grave: &Grave, segment: &Path, next_file: &mut u32) -> io::Res
         }
     };
     fault::point("linked");
-    let empty = directory.join(trash::file_name(grave, *next_file + 1));
+    let empty = directory.join(file_name(grave, *next_file + 1));
     let replaced = File::create(&empty).and_then(|_| fs::rename(&empty, segment));
     match replaced {
         Ok(()) => *next_file += 1,

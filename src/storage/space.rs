@@ -1,45 +1,99 @@
-//! The free space of a tablespace's file system.
+//! The room on a tablespace's file system.
 
+use std::fs::File;
 use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use crate::pg::local::Local;
-use crate::pg::{GB, process, smgr};
-use crate::settings;
+use graveyard::room::{Room, Shortage};
 
-/// No writer fills `MARGIN` in the time that a reading is kept.
+use super::quota;
+use crate::event::Event;
+use crate::pg::local::Local;
+use crate::pg::shmem::Region;
+use crate::pg::{GB, MB, process, smgr};
+
+/// A stream of drops shares a reading for this long, or for less if a writer at `FASTEST_WRITER`
+/// could take a sixteenth of the free space meanwhile.
 const KEPT_FOR: Duration = Duration::from_millis(50);
-const MARGIN: u64 = GB;
+const FASTEST_WRITER: f64 = 4.0 * GB as f64;
+/// How long nothing waits after a write has failed for lack of space.
+const FULL_FOR: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy)]
 struct Reading {
     tablespace: u32,
-    free: u64,
-    taken: Duration,
+    room: Room,
+    until: Duration,
 }
 
-static LAST: Local<Option<Reading>> = Local::new(None);
+static READINGS: Local<Vec<Reading>> = Local::new(Vec::new());
+/// In seconds of the monotonic clock.
+static FULL_UNTIL: Region<AtomicU64> = Region::new(c"lazy_drop space", || 0);
 
-/// The bytes that the server may still write.
-pub fn free(tablespace: u32) -> io::Result<u64> {
-    let mut directory = smgr::temp_directory(tablespace);
-    directory.pop();
-    let stat = rustix::fs::statvfs(directory)?;
-    Ok(stat.f_bavail.saturating_mul(stat.f_frsize))
-}
-
-/// As [`free`], but far above any reserve a stream of drops shares one reading.
-pub fn recently_free(tablespace: u32) -> io::Result<u64> {
-    let now = process::now();
-    let still_holds = |last: &Reading| {
-        last.tablespace == tablespace
-            && now < last.taken + KEPT_FOR
-            && last.free >= settings::min_free_space() + MARGIN
-    };
-    if let Some(last) = LAST.with(|last| *last).filter(still_holds) {
-        return Ok(last.free);
+#[inline(always)]
+pub fn on(event: Event) {
+    match event {
+        Event::SharedMemoryRequested => FULL_UNTIL.request(),
+        Event::SharedMemoryCreated => FULL_UNTIL.create(|_| AtomicU64::new(0)),
+        // A worker with graves looks on its next tick.
+        Event::DiskFull => FULL_UNTIL.get().store((process::now() + FULL_FOR).as_secs(), Relaxed),
+        _ => {}
     }
-    let free = free(tablespace)?;
-    LAST.with(|last| *last = Some(Reading { tablespace, free, taken: now }));
-    Ok(free)
+}
+
+/// The file system of a tablespace, and the room on it.
+pub fn read(tablespace: u32) -> io::Result<(u64, Room)> {
+    let mut path = smgr::temp_directory(tablespace);
+    path.pop();
+    let directory = File::open(path)?;
+    let stat = rustix::fs::fstatfs(&directory)?;
+    let bytes = |blocks: u64| blocks.saturating_mul(stat.f_frsize as u64);
+    let (free, size) = (bytes(stat.f_bavail), bytes(stat.f_blocks));
+    let mut room = Room { free, size, has_hidden_quota: false, was_full: was_full(process::now()) };
+    let metadata = directory.metadata()?;
+    quota::narrow(&mut room, &directory, &metadata, &stat);
+    Ok((metadata.dev(), room))
+}
+
+fn was_full(now: Duration) -> bool {
+    now.as_secs() < FULL_UNTIL.get().load(Relaxed)
+}
+
+/// The room, from a reading that may be a moment old.
+pub fn room(tablespace: u32) -> io::Result<Room> {
+    let now = process::now();
+    let recent = READINGS.with(|readings| {
+        readings.retain(|reading| now < reading.until);
+        readings.iter().find(|reading| reading.tablespace == tablespace).copied()
+    });
+    if let Some(Reading { room, .. }) = recent {
+        return Ok(Room { was_full: was_full(now), ..room });
+    }
+    let (_, room) = read(tablespace)?;
+    let until =
+        now + KEPT_FOR.min(Duration::from_secs_f64(room.free as f64 / 16.0 / FASTEST_WRITER));
+    READINGS.with(|readings| readings.push(Reading { tablespace, room, until }));
+    Ok(room)
+}
+
+/// For the DETAIL of a warning.
+pub fn describe((tablespace, shortage): (u32, Shortage)) -> String {
+    let what = match shortage {
+        Shortage::WasFull => {
+            return "A write has failed for lack of space in the last minute.".into();
+        }
+        Shortage::BelowReserve { free, reserve } => {
+            format!("has {} MB free, and its reserve is {} MB", free / MB, reserve.div_ceil(MB))
+        }
+        Shortage::HiddenQuota => "is under a quota that cannot be read".into(),
+        Shortage::OverLimit { pending, limit } => format!(
+            "would hold {} MB of dropped data, and lazy_drop.max_pending_size is {} MB",
+            pending.div_ceil(MB),
+            limit / MB
+        ),
+    };
+    format!("The tablespace with OID {tablespace} {what}.")
 }

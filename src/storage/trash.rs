@@ -4,24 +4,14 @@
 //! skip them and the postmaster removes them when it starts. No one depends on them or their names.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
-use std::io::{self, ErrorKind};
+use std::fs;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use graveyard::grave::Grave;
 
-use crate::pg::report::Report;
-use crate::pg::{BLOCK, Locator, process, smgr};
-use crate::stats::{Counter, warn_of_error};
-
-const PREFIX: &str = "pgsql_tmp_lazy_drop.";
-
-pub fn file_name(grave: &Grave, file: u32) -> String {
-    let Locator { database, number, .. } = grave.locator;
-    format!("{PREFIX}{database}.{number}.{}.{file}", grave.dropped_at)
-}
+use super::shrinking::{PREFIX, Shrinking};
+use crate::pg::{Locator, process, smgr};
 
 /// The database, the file number, `dropped_at`, and the number of the file.
 fn parse_name(name: &str) -> Option<(u32, u32, i64, u32)> {
@@ -35,53 +25,11 @@ fn parse_name(name: &str) -> Option<(u32, u32, i64, u32)> {
     ))
 }
 
-fn path(grave: &Grave, file: u32) -> PathBuf {
-    smgr::temp_directory(grave.locator.tablespace).join(file_name(grave, file))
-}
-
-/// Frees about `limit` bytes of a grave's renamed files, last file first, and returns how many.
-pub fn shrink(grave: &mut Grave, limit: u64) -> u64 {
-    let mut freed = 0;
-    while grave.renamed > 0 && freed < limit {
-        let path = path(grave, grave.renamed - 1);
-        let (cut, left) = cut(&path, limit - freed).unwrap_or_else(|error| {
-            warn_unless_missing("truncate file", &path, error);
-            (0, 0)
-        });
-        freed += cut;
-        if left == 0 {
-            fs::remove_file(&path)
-                .unwrap_or_else(|error| warn_unless_missing("remove file", &path, error));
-            grave.renamed -= 1;
-        }
-    }
-    grave.bytes = grave.bytes.saturating_sub(freed);
-    Counter::BytesFreed.add(freed);
-    freed
-}
-
-/// Returns the bytes freed and the bytes left. A file ends empty before it is removed, because
-/// other processes may hold it open, and in whole blocks before that, because a backup may.
-fn cut(path: &Path, limit: u64) -> io::Result<(u64, u64)> {
-    let file = File::options().write(true).open(path)?;
-    let stat = file.metadata()?;
-    // Another link may be a backup, or the other cluster of a `pg_upgrade --link`.
-    if stat.nlink() > 1 {
-        return Ok((0, 0));
-    }
-    let left = stat.len().saturating_sub(limit) / BLOCK * BLOCK;
-    file.set_len(left)?;
-    Ok((stat.len() - left, left))
-}
-
-fn warn_unless_missing(action: &str, path: &Path, error: io::Error) {
-    if error.kind() != ErrorKind::NotFound {
-        warn_of_error(Report::for_file(action, path, &error));
-    }
-}
-
+/// Frees a grave's renamed files at once.
 pub fn free(mut grave: Grave) {
-    shrink(&mut grave, u64::MAX);
+    let mut shrinking = Shrinking::default();
+    shrinking.cut(&smgr::temp_directory(grave.locator.tablespace), &mut grave, u64::MAX);
+    shrinking.report();
 }
 
 /// The graves that the files in one tablespace belong to.
@@ -116,6 +64,7 @@ pub fn find_all() -> Vec<Grave> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::storage::shrinking::file_name;
 
     #[test]
     fn only_our_own_names_are_recognised() {

@@ -3,6 +3,7 @@
 mod job;
 mod life;
 mod round;
+mod shrink;
 mod steps;
 mod sync;
 

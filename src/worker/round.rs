@@ -55,8 +55,9 @@ impl Round {
         Outcome::Swept { to_the_end }
     }
 
-    /// Reaps `count` graves, or fewer if that frees about `limit` bytes. Returns the bytes freed.
-    pub fn reap(&mut self, count: usize, limit: u64) -> u64 {
+    /// Reaps `count` graves, or fewer if that frees about `limit` bytes. Returns each one's file
+    /// system, and the bytes freed there.
+    pub fn reap(&mut self, count: usize, limit: u64) -> Vec<(u64, u64)> {
         let (mut batch, mut freed) = (Vec::new(), 0);
         for (reaped, (id, grave)) in self.reaping.by_ref().take(count).zip(&mut self.graves) {
             match reaped {
@@ -72,6 +73,8 @@ impl Round {
         }
         fault::point("renamed");
 
+        let by_device =
+            batch.iter().map(|(_, one)| (one.trash.device, one.bytes_in_place)).collect();
         let trash: Vec<_> = batch.iter().map(|(id, reaped)| (*id, reaped.trash)).collect();
         let passed: Vec<_> = shared::as_worker(|graveyard| {
             trash.iter().map(|(id, grave)| graveyard.begin_unlink(*id, grave)).collect()
@@ -84,7 +87,7 @@ impl Round {
         shared::as_worker(|graveyard| {
             trash.iter().for_each(|(id, trash)| graveyard.finish_unlink(*id, trash))
         });
-        freed
+        by_device
     }
 
     pub fn is_reaped(&self) -> bool {

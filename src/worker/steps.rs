@@ -1,23 +1,26 @@
 //! One tick: show the planner how things stand, and carry out its steps.
 
-use graveyard::pending::{self, Shortage};
-use graveyard::planner::step::{Outcome, Step};
-use graveyard::planner::{Planner, TickPlan};
+use graveyard::fallback::Fallback;
+use graveyard::planner::Planner;
+use graveyard::planner::step::{Outcome, Step, TickPlan};
+use graveyard::room::Shortage;
 use graveyard::state::Snapshot;
 
 use super::round::Round;
+use super::shrink::Shrink;
 use super::sync::Sync;
 use crate::pg::report::Report;
-use crate::pg::{MB, process, wal};
+use crate::pg::{process, wal};
 use crate::stats::{self, Warning};
-use crate::storage::{space, trash};
-use crate::{fault, settings, shared, watchdog};
+use crate::storage::space;
+use crate::{settings, shared, watchdog};
 
 #[derive(Default)]
 pub struct Worker {
     planner: Planner,
     round: Option<Round>,
     sync: Option<Sync>,
+    shrinks: Vec<Shrink>,
 }
 
 impl Worker {
@@ -25,6 +28,10 @@ impl Worker {
     pub fn tick(&mut self) -> Option<(Snapshot, TickPlan)> {
         stats::note_worker_seen();
         self.sync.take_if(Sync::poll);
+        self.shrinks.retain(|shrink| {
+            let record = |shrunk| self.planner.record(Outcome::Shrunk(shrunk), process::now());
+            shrink.poll().map(record).is_none()
+        });
         let page_writes = shared::read(|graveyard| graveyard.page_writes);
         let page_writes =
             page_writes.updated(wal::full_page_writes(), wal::end, wal::completed_redo);
@@ -35,12 +42,9 @@ impl Worker {
         });
         watchdog::look();
         let state = state?;
-        let free = |tablespace| space::free(tablespace).ok();
-        let shortages = pending::shortages(&state.pending, settings.min_free_space, free);
-        shortages.iter().for_each(warn_of_low_disk);
-
-        let plan = self.planner.plan(&state, &shortages, &settings);
-        shared::as_worker(|graveyard| graveyard.unpaced_because = plan.unpaced_because);
+        let plan = self.planner.plan(&state, |tablespace| space::room(tablespace).ok(), &settings);
+        shared::as_worker(|graveyard| graveyard.note_plan(&plan));
+        plan.shortages.iter().copied().for_each(warn_of_shortage);
         for step in &plan.steps {
             let outcome = self.carry_out(step);
             self.planner.record(outcome, process::now());
@@ -58,37 +62,28 @@ impl Worker {
             }
             Step::Sweep { evictions } => return self.round.as_mut().expect(BEGUN).sweep(evictions),
             Step::Reap { graves, bytes, then_yield } => {
-                let bytes = self.round.as_mut().expect(BEGUN).reap(graves, bytes);
+                let freed = self.round.as_mut().expect(BEGUN).reap(graves, bytes);
                 let round_ended =
                     self.round.take_if(|round| round.is_reaped()).map(Round::end).is_some();
                 if then_yield && !round_ended {
                     std::thread::yield_now();
                 }
-                return Outcome::Reaped { bytes, round_ended };
+                return Outcome::Reaped { freed, round_ended };
             }
-            Step::Shrink { ref graves, bytes: limit } => {
-                let (mut graves, mut bytes) = (graves.clone(), 0);
-                for (id, grave) in &mut graves {
-                    bytes += trash::shrink(grave, limit.saturating_sub(bytes));
-                    fault::point("shrunk");
-                    shared::as_worker(|graveyard| graveyard.note_shrunk(*id, grave));
-                }
-                return Outcome::Shrunk { graves, bytes };
+            Step::Shrink { device, ref graves, cut } => {
+                self.shrinks.push(Shrink::begin(device, graves, cut))
             }
         }
         Outcome::Done
     }
 }
 
-/// A standby may have removed the tablespace, files and all. That calls for no warning.
-fn warn_of_low_disk(low: &Shortage) {
-    if let Some(free) = low.free.filter(|_| stats::may_warn(Warning::LowDisk)) {
-        let (tablespace, free, reserve) = (low.tablespace, free / MB, low.reserve / MB);
-        Report::new("lazy_drop is freeing space at once because free disk space is below the reserve")
-            .detail(format!(
-                "The tablespace with OID {tablespace} has {free} MB free, and its reserve is {reserve} MB."
-            ))
-            .hint("Add disk space, or lower lazy_drop.min_free_space.")
+fn warn_of_shortage(shortage: (u32, Shortage)) {
+    if stats::may_warn(Warning::LowDisk) {
+        let reason = Fallback::from(shortage.1);
+        Report::new(format!("lazy_drop is freeing space at once because {}", reason.reason()))
+            .detail(space::describe(shortage))
+            .hint(reason.hint().unwrap_or_default())
             .warn();
     }
 }

@@ -68,7 +68,7 @@ fn a_stopped_worker_is_given_no_more_until_it_goes_on() {
     pause(&db);
     let path = create_and_drop(&mut session, "t", 1);
     assert!(db.bytes_of(&path) >= MB);
-    db.check_with(Tolerate::warnings(&["the worker has stalled"]));
+    db.check_with(Tolerate::warnings(&["worker has stalled"]));
 }
 
 #[test]

@@ -33,7 +33,7 @@ fn log_drops_says_whether_a_drop_went_lazy_and_why_not() {
             "1 relation, 8192 bytes, not deferred because lazy_drop.defer_drops is off",
         ]
     );
-    assert_eq!(log.matches(r#"DETAIL:  DROP TABLE "public"."100%s" in base/5/"#).count(), 3);
+    assert_eq!(log.matches(r#"DETAIL:  DROP TABLE public."100%s" in base/5/"#).count(), 3);
     db.check_with(Tolerate::warnings(&["the graveyard is full"]));
 }
 

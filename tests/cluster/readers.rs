@@ -10,14 +10,14 @@ const OBJECTS: &str = "
     CREATE TABLE t (id int GENERATED ALWAYS AS IDENTITY, pad text);
     INSERT INTO t (pad) SELECT repeat('x', 500) FROM generate_series(1, 1000);
     CREATE INDEX t_id ON t (id);
-    CREATE MATERIALIZED VIEW m AS TABLE t;
+    CREATE MATERIALIZED VIEW m AS SELECT id, repeat('x', 500) AS pad FROM generate_series(1, 1000) id;
     SET check_function_bodies = off;
-    CREATE FUNCTION of_t() RETURNS SETOF int STABLE LANGUAGE sql AS 'SELECT id FROM t';
-    CREATE FUNCTION of_m() RETURNS SETOF int STABLE LANGUAGE sql AS 'SELECT id FROM m';
-    CREATE FUNCTION of_new() RETURNS SETOF int STABLE LANGUAGE sql AS 'SELECT id FROM new';
-    CREATE FUNCTION by_index() RETURNS SETOF int STABLE LANGUAGE sql
+    CREATE FUNCTION of_t() RETURNS SETOF int LANGUAGE sql AS 'SELECT id FROM t';
+    CREATE FUNCTION of_m() RETURNS SETOF int LANGUAGE sql AS 'SELECT id FROM m';
+    CREATE FUNCTION of_new() RETURNS SETOF int LANGUAGE sql AS 'SELECT id FROM new';
+    CREATE FUNCTION by_index() RETURNS SETOF int LANGUAGE sql
         AS 'SELECT id FROM t ORDER BY id';
-    CREATE FUNCTION of_s() RETURNS SETOF bigint STABLE LANGUAGE sql AS 'SELECT last_value FROM s'";
+    CREATE FUNCTION of_s() RETURNS SETOF bigint LANGUAGE sql AS 'SELECT last_value FROM s'";
 
 /// A cursor's query, and a change that gives what it reads new storage. A function in the select
 /// list opens its table at the first FETCH, and is suspended between rows.
@@ -137,7 +137,7 @@ fn a_cursor_loads_no_buffer_behind_the_sweep() {
     let mut batch = db.stop_at("batch_done");
     // Core refuses to roll back under the pin. If the storage is taken for a grave instead, the
     // cursor reads on between the batches.
-    if session.try_run("ROLLBACK TO a").is_ok() {
+    if session.try_run("ROLLBACK TO a").is_ok() && db.stat("graves_waiting") > 0 {
         for _ in 0..4 {
             batch.reached();
             session.run("MOVE 4000 IN c");

@@ -1,6 +1,7 @@
 //! Tables and situations that many tests start from.
 
-use std::path::Path;
+use std::fs::File;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use harness::{Background, Builder, Cluster, Library, Session, Signal, Volume, signal, wait_until};
@@ -55,10 +56,13 @@ pub fn fill_sql(name: &str, blocks: u64) -> String {
     format!("INSERT INTO {name} SELECT n, 'x' FROM generate_series(1, {blocks}) n")
 }
 
-/// Makes a cached, dirty table, and returns its path.
+/// Makes a cached, dirty table, and returns its path. Its blocks are on the disk, and so are freed at
+/// the pace.
 pub fn create(session: &mut Session, name: &str, megabytes: u64) -> String {
     session.run(&create_sql(name, megabytes * 128));
-    path_of(session, name)
+    let (path, data) = (path_of(session, name), session.value::<PathBuf>("SHOW data_directory"));
+    File::open(data.join(&path)).unwrap().sync_data().unwrap();
+    path
 }
 
 pub fn path_of(session: &mut Session, relation: &str) -> String {
@@ -119,10 +123,10 @@ pub fn stall_sweeps(db: &Cluster) {
 /// Leaves, in a [`crawling`] cluster, three dirty graves made through `session`: one shrinking, one
 /// in a round that is half done, and one waiting. Beside them stands the table `survivor`.
 pub fn fill_graveyard(db: &Cluster, session: &mut Session) {
-    db.drain();
     db.configure("lazy_drop.batch_size", 4096);
     db.reload("lazy_drop.batch_pause", 0);
     session.run(&format!("DROP TABLE IF EXISTS survivor; {}", create_sql("survivor", 100)));
+    db.drain();
     create_and_drop(session, "shrinking", 8);
     wait_for_grave(db, "shrinking", "shrinking");
     stall_sweeps(db);

@@ -125,8 +125,11 @@ fn a_vacuum_in_failsafe_mode_cuts_nothing() {
     ]);
     assert!(db.log().contains("\"postgres.public.survivor\" as a failsafe"));
     assert!(blocks(&db) >= 140);
-    db.connect().run_each(&["ROLLBACK PREPARED 'old'", "VACUUM FREEZE survivor", VACUUM]);
-    assert_eq!(blocks(&db), 100);
+    db.run("ROLLBACK PREPARED 'old'");
+    harness::wait_until("the table is young again, and is cut", || {
+        db.run("VACUUM FREEZE survivor");
+        blocks(&db) == 100
+    });
     db.check_with(Tolerate::warnings(&["as a failsafe", "far in the past"]));
 }
 

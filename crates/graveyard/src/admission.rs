@@ -2,21 +2,23 @@
 
 use crate::grave::Grave;
 use crate::pending::{self, PendingBytes};
+use crate::room::{Room, Shortage};
+use crate::settings::Settings;
 
 pub struct Offer {
     graves: Vec<Grave>,
-    /// With the free space beside each.
+    /// With the room beside each.
     pending: Vec<PendingBytes>,
-    free: Vec<u64>,
+    rooms: Vec<Room>,
 }
 
 impl Offer {
-    /// Takes measured graves. `free` reads the free space of a tablespace.
-    pub fn new<E>(graves: Vec<Grave>, free: impl FnMut(u32) -> Result<u64, E>) -> Result<Self, E> {
+    /// Takes measured graves. `room` reads the file system of a tablespace.
+    pub fn new<E>(graves: Vec<Grave>, room: impl FnMut(u32) -> Result<Room, E>) -> Result<Self, E> {
         let pending = pending::of(&graves);
-        let free =
-            pending.iter().map(|entry| entry.tablespace).map(free).collect::<Result<_, _>>()?;
-        Ok(Self { graves, pending, free })
+        let rooms =
+            pending.iter().map(|entry| entry.tablespace).map(room).collect::<Result<_, _>>()?;
+        Ok(Self { graves, pending, rooms })
     }
 
     pub fn graves(&self) -> &[Grave] {
@@ -31,11 +33,16 @@ impl Offer {
         self.pending.len()
     }
 
-    /// Invariant 7: whether each file system keeps its reserve if this waits beside `earlier`.
-    pub(crate) fn fits_beside(&self, earlier: &[PendingBytes], min_free_space: u64) -> bool {
-        self.pending.iter().zip(&self.free).all(|(new, &free)| {
-            let bytes = |pending| pending::on_device(pending, new.device);
-            free >= pending::reserve(bytes(earlier) + bytes(&self.pending), min_free_space)
+    /// Invariant 7: a tablespace that would be short of room if this waited beside `earlier`.
+    pub fn shortage(
+        &self,
+        earlier: &[PendingBytes],
+        settings: &Settings,
+    ) -> Option<(u32, Shortage)> {
+        self.pending.iter().zip(&self.rooms).find_map(|(new, room)| {
+            let mut load = pending::load(earlier, new.device);
+            load.pending += pending::load(&self.pending, new.device).pending;
+            Some((new.tablespace, room.shortage(load, settings)?))
         })
     }
 }

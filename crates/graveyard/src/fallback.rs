@@ -1,5 +1,7 @@
 //! Why a drop is left to core (invariant 5).
 
+use crate::room::Shortage;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fallback {
     Full,
@@ -12,6 +14,16 @@ pub enum Fallback {
     TooMany,
     InUse,
     Error,
+    Quota,
+}
+
+impl From<Shortage> for Fallback {
+    fn from(shortage: Shortage) -> Self {
+        match shortage {
+            Shortage::BelowReserve { .. } | Shortage::WasFull => Self::LowDisk,
+            Shortage::HiddenQuota | Shortage::OverLimit { .. } => Self::Quota,
+        }
+    }
 }
 
 impl Fallback {
@@ -27,6 +39,7 @@ impl Fallback {
             Self::TooMany => "too many relations for a savepoint or beside temporary tables",
             Self::InUse => "a cursor or another transaction may still read the old storage",
             Self::Error => "the hand-over failed",
+            Self::Quota => "a quota or lazy_drop.max_pending_size leaves no room",
         }
     }
 
@@ -43,6 +56,7 @@ impl Fallback {
                 Some("See whether the lazy_drop worker is stopped or waits for the disk.")
             }
             Self::LowDisk => Some("Add disk space, or lower lazy_drop.min_free_space."),
+            Self::Quota => Some("Set lazy_drop.max_pending_size to the space that may wait."),
             Self::TooMany => Some(
                 "Drop fewer relations at once, in a transaction that uses no temporary object.",
             ),

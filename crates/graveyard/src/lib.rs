@@ -8,13 +8,16 @@
 
 pub mod admission;
 pub mod checkpoint;
+pub mod cost;
 pub mod fallback;
+pub mod forecast;
 pub mod grave;
 pub mod pace;
 pub mod pending;
 pub mod planner;
 pub mod queue;
 pub mod requests;
+pub mod room;
 pub mod settings;
 pub mod state;
 pub mod unpaced;

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use crate::MB;
+use crate::{GB, MB};
 
 const LEAST_STEP: u64 = 8192;
 
-/// Keeps a flow of bytes at a rate, against a running total, so that errors do not add up.
+/// Keeps a flow of bytes, or of busy time, at a rate, against a running total, so that errors do not add up.
 #[derive(Default)]
 pub struct Pacer {
     /// Bytes that have been freed ahead of the rate.
@@ -31,14 +31,25 @@ impl Pacer {
         Duration::try_from_secs_f64(self.ahead.max(0.0) / rate).unwrap_or(Duration::MAX)
     }
 
+    /// Lets time pass that earns nothing.
+    pub fn skip_to(&mut self, now: Duration) {
+        self.updated = now;
+    }
+
     pub fn charge(&mut self, bytes: u64) {
         self.ahead += bytes as f64;
     }
 }
 
-/// The bytes to free at a time: `shrink_step`, or a second's worth if that is less.
-pub fn step(shrink_step: u64, rate: f64) -> u64 {
-    shrink_step.min(rate as u64).max(LEAST_STEP)
+/// The bytes to free at a time: `most`, or a second's worth if that is less.
+pub fn step(most: u64, rate: f64) -> u64 {
+    most.min(rate as u64).max(LEAST_STEP)
+}
+
+/// The least step that keeps up `rate` on a disk that takes so long for each. If the disk cannot
+/// keep it up at all, the steps grow to a whole segment.
+pub fn step_for_rate(rate: f64, seconds_per_step: f64) -> u64 {
+    GB.min((rate * 2.0 * seconds_per_step.max(0.0005)) as u64)
 }
 
 /// A small `shrink_step` must not slow down work that is urgent.

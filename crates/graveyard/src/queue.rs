@@ -53,7 +53,7 @@ pub(crate) struct Queue {
     /// Reaped graves that a power cut could bring back: before their sync, and during it.
     pub unsynced: Option<Backlog>,
     pub syncing: Option<Backlog>,
-    pending: PendingByTablespace,
+    pub pending: PendingByTablespace,
 }
 
 impl Queue {

@@ -8,6 +8,7 @@ use crate::checkpoint::{CheckpointDelay, PageWrites, Stage, Verdict, WorkerProce
 use crate::fallback::Fallback;
 use crate::grave::{Grave, Record};
 use crate::pending::PendingBytes;
+use crate::planner::step::TickPlan;
 use crate::queue::{Queue, Slot, SlotId};
 use crate::requests::{DrainRequest, DrainRequests, Scope};
 use crate::settings::Settings;
@@ -39,8 +40,9 @@ pub struct Snapshot {
     pub pending: Vec<PendingBytes>,
     pub(crate) closed: bool,
     pub(crate) paused: bool,
-    /// A checkpoint waits for an unreaped grave.
+    /// A checkpoint waits for a grave to be reaped or synced, and for one to be reaped.
     pub(crate) overdue: bool,
+    pub(crate) unreaped_overdue: bool,
     /// When the oldest unreaped grave was born, and the oldest that waits for a round.
     pub(crate) unreaped_since: Option<Duration>,
     pub(crate) waiting_since: Option<Duration>,
@@ -101,8 +103,8 @@ impl<W: WorkerProcess> Graveyard<W> {
             Err(Fallback::Gate)
         } else if !self.queue.has_room_for(offer.graves().len(), offer.tablespaces()) {
             Err(Fallback::Full)
-        } else if !offer.fits_beside(self.queue.pending(), settings.min_free_space) {
-            Err(Fallback::LowDisk)
+        } else if let Some((_, shortage)) = offer.shortage(self.queue.pending(), settings) {
+            Err(shortage.into())
         } else {
             Ok(())
         }
@@ -249,6 +251,8 @@ impl<W: WorkerProcess> Graveyard<W> {
             closed: !self.open,
             paused: self.is_paused(in_recovery),
             overdue: self.is_overdue(now),
+            unreaped_overdue: (self.worker().zip(self.queue.unreaped()))
+                .is_some_and(|(worker, backlog)| backlog.record.is_overdue(worker.redo())),
             unsynced_since: self.queue.unsynced.map(|backlog| backlog.oldest),
             syncing: self.queue.syncing.is_some(),
             in_round: self.queue.is_in_round(),
@@ -319,6 +323,12 @@ impl<W: WorkerProcess> Graveyard<W> {
         }
         self.match_delay_to_graves(now);
         self.let_checkpoint_pass(now, None);
+    }
+
+    /// Publishes what the planner has found.
+    pub fn note_plan(&mut self, plan: &TickPlan) {
+        self.unpaced_because = plan.unpaced_because;
+        plan.flows.iter().for_each(|&(device, flow)| self.queue.pending.set_flow(device, flow));
     }
 
     pub fn note_shrunk(&mut self, id: SlotId, grave: &Grave) {

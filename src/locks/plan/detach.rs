@@ -36,6 +36,11 @@ pub fn partition(plan: &mut Plan, parent: &RelationName, partition: &RelationNam
         if key.parent.is_some_and(|parent| outgoing().all(|own| own.constraint.id != parent)) {
             add_own_triggers(plan, key);
         }
+        // Recent minor releases lock what a new dependency refers to.
+        if key.parent.is_some() {
+            plan.add(key.constraint, Mode::AccessShare);
+            plan.add_relations([key.index], Mode::AccessShare);
+        }
     }
     deletion::of_parts(plan, incoming().map(|key| key.constraint));
     let is_attached = |&index: &Oid| Class::find(index).is_some_and(|index| index.is_partition());

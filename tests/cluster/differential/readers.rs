@@ -122,8 +122,10 @@ fn transaction(pair: &mut Pair, random: &mut Rng) {
 }
 
 fn exception_block(random: &mut Rng) -> String {
-    let steps: String =
-        (0..3).map(|_| format!("EXECUTE $_${}$_$; ", pick(random, STEPS, NAMES))).collect();
+    let mut steps: Vec<_> = (0..3).map(|_| pick(random, STEPS, NAMES)).collect();
+    // Stock itself can crash when an EXCEPTION block inside a savepoint rolls back pinned storage.
+    steps.sort_by_key(|step| !step.starts_with("MOVE"));
+    let steps: String = steps.iter().map(|step| format!("EXECUTE $_${step}$_$; ")).collect();
     let raise = if random.u8(..4) == 0 { "" } else { "RAISE 'undo';" };
     format!("DO $$ BEGIN {steps}{raise} EXCEPTION WHEN OTHERS THEN END $$")
 }

@@ -248,10 +248,11 @@ fn a_refusal_does_not_wait_for_locks_that_core_would_never_ask_for() {
          CREATE TABLE t (id serial PRIMARY KEY, kind int REFERENCES kinds);
          CREATE TABLE follower (id int REFERENCES t)",
     );
-    let _report = holding(&db, "TABLE kinds; TABLE follower; SELECT nextval('t_id_seq')");
-    for (sql, code) in [("DROP TABLE t", "2BP01"), ("TRUNCATE t RESTART IDENTITY", "0A000")] {
-        assert_eq!(db.connect().spawn(sql).finish().unwrap_err().code, code);
-    }
+    let mut report = holding(&db, "TABLE kinds; TABLE follower");
+    assert_eq!(db.connect().spawn("DROP TABLE t").finish().unwrap_err().code, "2BP01");
+    report.run("SELECT nextval('t_id_seq')");
+    let truncate = db.connect().spawn("TRUNCATE t RESTART IDENTITY");
+    assert_eq!(truncate.finish().unwrap_err().code, "0A000");
     let read_only = db.connect().spawn("BEGIN READ ONLY; DROP TABLE follower");
     assert_eq!(read_only.finish().unwrap_err().code, "25006");
     assert_eq!(retries(&db), 0);

@@ -1,53 +1,54 @@
 //! The planner: from the graveyard's state, the settings and the time to the worker's next steps.
 //!
-//! On each tick it allows one step of the running round and one of shrinking, or else a sleep.
+//! On each tick it allows one step of the running round and one of shrinking on each file system,
+//! or else a sleep.
 
 mod reaper;
 mod shrinker;
 pub mod step;
 mod tick;
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use self::reaper::Reaper;
 use self::shrinker::Shrinker;
-use self::step::{Activity, Next, Outcome, Step};
+use self::step::{Activity, Next, Outcome, Step, TickPlan};
 use self::tick::Tick;
-use crate::pending::Shortage;
+use crate::pending::{self, Flow};
+use crate::room::{FillMeter, Load, Room, Shortage};
 use crate::settings::Settings;
 use crate::state::Snapshot;
-use crate::unpaced::UnpacedReason;
 
 /// While there are graves, the worker looks at checkpoints and the disk at least this often.
 pub const TICK: Duration = Duration::from_millis(50);
 
-pub struct TickPlan {
-    /// The outcome of each goes to [`Planner::record`].
-    pub steps: Vec<Step>,
-    /// Until the next tick.
-    pub sleep: Duration,
-    pub activity: Activity,
-    pub unpaced_because: Option<UnpacedReason>,
+#[derive(Default)]
+struct Device {
+    shrinker: Shrinker,
+    filling: FillMeter,
 }
 
 #[derive(Default)]
 pub struct Planner {
     reaper: Reaper,
-    shrinker: Shrinker,
+    devices: BTreeMap<u64, Device>,
 }
 
 impl Planner {
+    /// `room` reads the file system of a tablespace.
     pub fn plan(
         &mut self,
         state: &Snapshot,
-        shortages: &[Shortage],
+        room: impl FnMut(u32) -> Option<Room>,
         settings: &Settings,
     ) -> TickPlan {
-        let tick = Tick::new(state, shortages, settings);
-        self.shrinker.add(&state.reaped);
-        let reaping = self.reaper.next(&tick);
-        // A worker that exits only reaps.
-        let shrinking = (!state.closed).then(|| self.shrinker.next(&tick)).flatten();
+        let (short_devices, shortages) = self.shortages(state, room, settings);
+        let tick = Tick::new(state, &short_devices, settings);
+        for &(id, grave) in &state.reaped {
+            self.devices.entry(grave.device).or_default().shrinker.add_reaped(id, grave);
+        }
+        let mut parts = Vec::from_iter(self.reaper.next(&tick));
         let mut plan = TickPlan {
             steps: Vec::new(),
             sleep: TICK,
@@ -56,18 +57,28 @@ impl Planner {
                 true => Activity::Paused,
                 false => Activity::Gathering,
             },
-            unpaced_because: self.reaper.unpaced_because(&tick).or(self.shrinker.unpaced_because),
+            unpaced_because: self.reaper.unpaced_because(&tick),
+            shortages,
+            flows: Vec::new(),
         };
+        // A worker that exits only reaps.
+        for (&number, device) in self.devices.iter_mut().filter(|_| !state.closed) {
+            let next = device.shrinker.next(number, &tick);
+            parts.extend(next.map(|next| (Activity::Shrinking, next)));
+            plan.unpaced_because = plan.unpaced_because.or(device.shrinker.unpaced_because);
+            let flow = Flow { fill_rate: device.filling.rate, ..device.shrinker.flow };
+            plan.flows.push((number, flow));
+        }
         if tick.sync_is_due() {
             (plan.steps, plan.sleep) = (vec![Step::Sync], Duration::ZERO);
         }
         let mut busy = None;
-        for (activity, next) in
-            reaping.into_iter().chain(shrinking.map(|next| (Activity::Shrinking, next)))
-        {
+        for (activity, next) in parts {
             busy = busy.or(Some(activity).filter(|&activity| activity != Activity::Gathering));
             match next {
                 Next::Wait(wait) => plan.sleep = plan.sleep.min(wait),
+                // Its end wakes the worker.
+                Next::Take(step @ Step::Shrink { .. }) => plan.steps.push(step),
                 Next::Take(step) => {
                     plan.steps.push(step);
                     plan.sleep = Duration::ZERO;
@@ -77,14 +88,45 @@ impl Planner {
         TickPlan { activity: busy.unwrap_or(plan.activity), ..plan }
     }
 
+    /// The file systems on which nothing may wait, and why, for each tablespace that can be read.
+    fn shortages(
+        &mut self,
+        state: &Snapshot,
+        mut room: impl FnMut(u32) -> Option<Room>,
+        settings: &Settings,
+    ) -> (Vec<u64>, Vec<(u32, Shortage)>) {
+        let (mut devices, mut shortages) = (Vec::new(), Vec::new());
+        for entry in &state.pending {
+            let filling = &mut self.devices.entry(entry.device).or_default().filling;
+            // A standby may have removed the tablespace, files and all.
+            let Some(room) = room(entry.tablespace) else {
+                devices.push(entry.device);
+                continue;
+            };
+            filling.note(state.now, room.free);
+            let load =
+                Load { fill_rate: filling.rate, ..pending::load(&state.pending, entry.device) };
+            if let Some(shortage) = room.shortage(load, settings) {
+                devices.push(entry.device);
+                shortages.push((entry.tablespace, shortage));
+            }
+        }
+        (devices, shortages)
+    }
+
     pub fn record(&mut self, outcome: Outcome, now: Duration) {
         match outcome {
             Outcome::Done => {}
             Outcome::Swept { to_the_end } => self.reaper.swept(to_the_end, now),
-            Outcome::Reaped { bytes, round_ended } => {
-                self.shrinker.pacer.charge(self.reaper.reaped(bytes, round_ended))
+            Outcome::Reaped { freed, round_ended } => {
+                let paced = self.reaper.reaped(freed.iter().map(|one| one.1).sum(), round_ended);
+                for (device, bytes) in freed.into_iter().filter(|_| paced) {
+                    self.devices.entry(device).or_default().shrinker.bytes.charge(bytes);
+                }
             }
-            Outcome::Shrunk { graves, bytes } => self.shrinker.shrunk(&graves, bytes),
+            Outcome::Shrunk(shrunk) => {
+                self.devices.entry(shrunk.device).or_default().shrinker.shrunk(&shrunk, now)
+            }
         }
     }
 }

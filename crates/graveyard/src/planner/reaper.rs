@@ -14,6 +14,7 @@ const UNPACED_UNLINKS: usize = 128;
 /// Paced unlinks give up the core after this many, a few tenths of a millisecond. The scheduler
 /// would let the worker keep it for milliseconds, with a woken backend queued behind it.
 const PACED_UNLINKS: usize = 16;
+const PACED_BYTES: u64 = crate::MB / 2;
 
 const FIRST_RETRY: Duration = Duration::from_millis(5);
 const LAST_RETRY: Duration = Duration::from_secs(1);
@@ -75,8 +76,9 @@ impl Reaper {
             let sweep = Next::Take(Step::Sweep { evictions });
             return Some((Activity::Sweeping, wait.map_or(sweep, Next::Wait)));
         }
+        let paced_step = settings.shrink_step.min(PACED_BYTES);
         let (rate, bytes) = match self.paced {
-            true => (settings.shrink_rate, pace::step(settings.shrink_step, settings.shrink_rate)),
+            true => (settings.shrink_rate, pace::step(paced_step, settings.shrink_rate)),
             false => (f64::INFINITY, pace::unpaced_step(settings.shrink_step)),
         };
         let graves = if at_leisure { PACED_UNLINKS } else { UNPACED_UNLINKS };
@@ -114,11 +116,10 @@ impl Reaper {
         }
     }
 
-    /// Returns the bytes that count against `shrink_rate`.
-    pub fn reaped(&mut self, bytes: u64, round_ended: bool) -> u64 {
+    /// Returns whether the bytes count against `shrink_rate`.
+    pub fn reaped(&mut self, bytes: u64, round_ended: bool) -> bool {
         self.round.take_if(|_| round_ended);
-        let bytes = if self.paced { bytes } else { 0 };
-        self.pacer.charge(bytes);
-        bytes
+        self.pacer.charge(if self.paced { bytes } else { 0 });
+        self.paced
     }
 }

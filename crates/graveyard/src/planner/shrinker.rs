@@ -1,15 +1,20 @@
-//! Which reaped grave shrinks next, and by how much.
+//! Which reaped grave of one file system shrinks next, when, and by how much.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
-use super::step::{Next, Step};
+use super::step::{Cut, Next, Shrunk, Step};
 use super::tick::Tick;
 use crate::MB;
+use crate::cost::CostMeter;
 use crate::grave::Grave;
 use crate::pace::{self, Pacer};
+use crate::pending::Flow;
 use crate::queue::SlotId;
 use crate::unpaced::UnpacedReason;
+
+/// The most graves that lose their unwritten tails in one step.
+const TAILS_PER_STEP: usize = 64;
 
 /// The rate that meets `max_delay`. Finding it reads every grave, so it is kept for a while.
 #[derive(Default)]
@@ -32,69 +37,115 @@ type Key = (Duration, SlotId);
 
 #[derive(Default)]
 pub(super) struct Shrinker {
+    /// Graves that may have unwritten tails, oldest first.
+    fresh: VecDeque<(SlotId, Grave)>,
     graves: BTreeMap<Key, Grave>,
     /// The same graves, by the bytes that are left of them.
     by_size: BTreeSet<(u64, Key)>,
-    pub pacer: Pacer,
-    pub unpaced_because: Option<UnpacedReason>,
+    running: Option<Cut>,
+    /// The last step cut tails, so a stream of new graves now leaves a turn to the old ones.
+    cut_tails: bool,
+    /// Keeps `shrink_rate`.
+    pub bytes: Pacer,
+    /// Keeps `max_disk_share`, in nanoseconds.
+    busy: Pacer,
+    share: f64,
+    cost: CostMeter,
     needed: NeededRate,
+    pub unpaced_because: Option<UnpacedReason>,
+    pub flow: Flow,
 }
 
 impl Shrinker {
-    pub fn add(&mut self, graves: &[(SlotId, Grave)]) {
-        for &(id, grave) in graves.iter().filter(|(_, grave)| grave.renamed > 0) {
-            self.by_size.insert((grave.bytes, (grave.born, id)));
-            self.graves.insert((grave.born, id), grave);
-        }
+    pub fn add_reaped(&mut self, id: SlotId, grave: Grave) {
+        self.fresh.push_back((id, grave));
     }
 
     /// None if there is nothing to do, or a pause forbids it.
-    pub fn next(&mut self, tick: &Tick) -> Option<Next> {
+    pub fn next(&mut self, device: u64, tick: &Tick) -> Option<Next> {
+        if self.running.is_some() {
+            return Some(Next::Wait(Duration::MAX));
+        }
+        let mut next = self.choose(tick);
+        self.cut_tails = !self.fresh.is_empty() && !(self.cut_tails && matches!(next, Ok(..)));
+        if self.cut_tails {
+            next = Ok((Vec::new(), Cut::Unwritten));
+        }
+        let (keys, cut) = match next {
+            Ok(step) => step,
+            Err(wait) => return wait.map(Next::Wait),
+        };
+        let graves: Vec<_> = match cut {
+            Cut::Unwritten => self.fresh.drain(..self.fresh.len().min(TAILS_PER_STEP)).collect(),
+            _ => keys.into_iter().filter_map(|key| self.remove(key)).collect(),
+        };
+        if let Cut::Timed { bytes, .. } = cut {
+            self.bytes.charge(bytes.min(graves.iter().map(|(_, grave)| grave.bytes).sum()));
+        }
+        self.running = Some(cut);
+        Some(Next::Take(Step::Shrink { device, graves, cut }))
+    }
+
+    /// The next step, or else how long it must wait, if one will come.
+    fn choose(&mut self, tick: &Tick) -> Result<(Vec<Key>, Cut), Option<Duration>> {
         let Tick { state, settings, .. } = tick;
         let set_rate = if state.paused { 0.0 } else { settings.shrink_rate };
-        let rate = set_rate.max(self.rate_for_max_delay(tick));
-        let wait = self.pacer.wait(state.now, rate);
+        let (full_rate, needed) = (self.cost.full_rate(), self.rate_for_max_delay(tick));
+        self.share = settings.disk_share;
+        let allowed = set_rate.min(full_rate * self.share);
+        let is_hurried = needed > allowed;
+        let rate = if is_hurried { needed } else { set_rate };
+        let share = if is_hurried { f64::INFINITY } else { self.share * 1e9 };
+        let wait = self.bytes.wait(state.now, rate).max(self.busy.wait(state.now, share));
+        let free_rate = if is_hurried { rate.min(full_rate) } else { allowed };
+        self.flow = Flow { free_rate, oldest_first: is_hurried, ..self.flow };
 
         for &reason in &tick.free_now {
             let bytes = pace::unpaced_step(settings.shrink_step);
             let wanted = self.graves.iter().filter(|(_, grave)| reason.wants_freed(grave));
             let keys = first_to_hold(bytes, wanted.map(|(&key, grave)| (grave.bytes, key)));
             if !keys.is_empty() {
-                self.unpaced_because = Some(reason);
-                return Some(self.take(keys, bytes));
+                (self.unpaced_because, self.flow.free_rate) = (Some(reason), full_rate);
+                return Ok((keys, Cut::Unpaced { bytes }));
             }
         }
-        self.unpaced_because = (rate > set_rate).then_some(UnpacedReason::MaxDelay);
+        self.unpaced_because = is_hurried.then_some(UnpacedReason::MaxDelay);
         if self.graves.is_empty() || rate == 0.0 {
-            return None;
+            return Err(None);
+        } else if !wait.is_zero() {
+            return Err(Some(wait));
         }
-        if !wait.is_zero() {
-            return Some(Next::Wait(wait));
-        }
+        let mut bytes = pace::step(self.cost.step().min(settings.shrink_step), rate);
         // Smallest first, so that a huge grave holds up no other; oldest first against the clock.
-        let bytes = pace::step(settings.shrink_step, rate);
-        let keys = match self.unpaced_because {
-            None => first_to_hold(bytes, self.by_size.iter().copied()),
-            Some(_) => first_to_hold(bytes, self.graves.iter().map(|(&key, g)| (g.bytes, key))),
+        let keys = if is_hurried {
+            bytes = bytes.max(pace::step_for_rate(needed, self.cost.seconds_per_step()));
+            first_to_hold(bytes, self.graves.iter().map(|(&key, grave)| (grave.bytes, key)))
+        } else {
+            first_to_hold(bytes, self.by_size.iter().copied())
         };
-        Some(self.take(keys, bytes))
+        Ok((keys, Cut::Timed { bytes, probe: settings.fsync && self.cost.wants_probe() }))
     }
 
-    pub fn shrunk(&mut self, graves: &[(SlotId, Grave)], bytes: u64) {
-        self.add(graves);
-        self.needed.freed_since += bytes;
-        if matches!(self.unpaced_because, None | Some(UnpacedReason::MaxDelay)) {
-            self.pacer.charge(bytes);
+    pub fn shrunk(&mut self, shrunk: &Shrunk, now: Duration) {
+        for &(id, grave) in shrunk.graves.iter().filter(|(_, grave)| grave.renamed > 0) {
+            self.by_size.insert((grave.bytes, (grave.born, id)));
+            self.graves.insert((grave.born, id), grave);
+        }
+        self.needed.freed_since += shrunk.bytes;
+        if let Some(Cut::Timed { .. }) = self.running.take() {
+            shrunk.probe.into_iter().for_each(|took| self.cost.note_commit(took));
+            self.cost.note_step(shrunk.bytes, shrunk.took);
+            // The rest begins now, and the step's own time has earned its part of it.
+            let took = shrunk.took + shrunk.probe.unwrap_or_default();
+            self.busy.skip_to(now);
+            self.busy.charge((took.as_nanos() as f64 * (1.0 - self.share)) as u64);
         }
     }
 
-    fn take(&mut self, keys: Vec<Key>, bytes: u64) -> Next {
-        let remove = |key: Key| {
-            let grave = self.graves.remove(&key)?;
-            self.by_size.remove(&(grave.bytes, key));
-            Some((key.1, grave))
-        };
-        Next::Take(Step::Shrink { graves: keys.into_iter().filter_map(remove).collect(), bytes })
+    fn remove(&mut self, key: Key) -> Option<(SlotId, Grave)> {
+        let grave = self.graves.remove(&key)?;
+        self.by_size.remove(&(grave.bytes, key));
+        Some((key.1, grave))
     }
 
     fn rate_for_max_delay(&mut self, tick: &Tick) -> f64 {

@@ -3,7 +3,10 @@
 use std::time::Duration;
 
 use crate::grave::Grave;
+use crate::pending::Flow;
 use crate::queue::SlotId;
+use crate::room::Shortage;
+use crate::unpaced::UnpacedReason;
 
 #[derive(Debug)]
 pub enum Step {
@@ -25,11 +28,51 @@ pub enum Step {
     },
     /// Begin to make the reaping of all ended rounds durable.
     Sync,
-    /// Free about `bytes` of these graves, in their order.
+    /// Begin to free these graves of one file system, in their order. The outcome may come on a
+    /// later tick, and until then that file system gets no other such step.
     Shrink {
+        device: u64,
         graves: Vec<(SlotId, Grave)>,
+        cut: Cut,
+    },
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Cut {
+    /// Only the tails of their files that have not reached the disk. The kernel would write those
+    /// while they waited, and XFS would write them to cut them by steps.
+    Unwritten,
+    /// About `bytes`, timed together with the sync that commits them. With `probe`, a sync alone is
+    /// timed first.
+    Timed {
+        bytes: u64,
+        probe: bool,
+    },
+    Unpaced {
         bytes: u64,
     },
+}
+
+pub struct Shrunk {
+    pub device: u64,
+    /// The graves of the step, as they are now.
+    pub graves: Vec<(SlotId, Grave)>,
+    pub bytes: u64,
+    pub took: Duration,
+    pub probe: Option<Duration>,
+}
+
+pub struct TickPlan {
+    /// The outcome of each goes to `Planner::record`.
+    pub steps: Vec<Step>,
+    /// Until the next tick.
+    pub sleep: Duration,
+    pub activity: Activity,
+    pub unpaced_because: Option<UnpacedReason>,
+    /// By tablespace.
+    pub shortages: Vec<(u32, Shortage)>,
+    /// By file system.
+    pub flows: Vec<(u64, Flow)>,
 }
 
 pub enum Outcome {
@@ -38,14 +81,11 @@ pub enum Outcome {
         to_the_end: bool,
     },
     Reaped {
-        bytes: u64,
+        /// The file system and the bytes that were freed in place, for each grave.
+        freed: Vec<(u64, u64)>,
         round_ended: bool,
     },
-    /// The graves of the step, as they are now.
-    Shrunk {
-        graves: Vec<(SlotId, Grave)>,
-        bytes: u64,
-    },
+    Shrunk(Shrunk),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use crate::pace;
-use crate::pending::Shortage;
 use crate::settings::Settings;
 use crate::state::Snapshot;
 use crate::unpaced::UnpacedReason;
@@ -21,14 +20,14 @@ pub(super) struct Tick<'a> {
 }
 
 impl<'a> Tick<'a> {
-    pub fn new(state: &'a Snapshot, shortages: &[Shortage], settings: &'a Settings) -> Self {
+    pub fn new(state: &'a Snapshot, short_devices: &[u64], settings: &'a Settings) -> Self {
         let free_now: Vec<_> = ((!settings.enabled).then_some(UnpacedReason::Disabled).into_iter())
-            .chain(shortages.iter().map(|low| UnpacedReason::LowDisk { device: low.device }))
+            .chain(short_devices.iter().map(|&device| UnpacedReason::LowDisk { device }))
             .chain(state.requests.iter().copied().map(UnpacedReason::Request))
             .collect();
         let reap_now = state.unreaped_since.and_then(|oldest| match free_now.first() {
             _ if state.closed => Some(UnpacedReason::Shutdown),
-            None | Some(UnpacedReason::Request(_)) if state.overdue => {
+            None | Some(UnpacedReason::Request(_)) if state.unreaped_overdue => {
                 Some(UnpacedReason::Checkpoint)
             }
             Some(&reason) => Some(reason),

@@ -1,0 +1,102 @@
+//! What freeing costs one disk, as its steps have shown, and the size of step that follows from it.
+
+use std::time::Duration;
+
+use crate::MB;
+
+/// Below this, a step's cost is nearly all that of its sync.
+const LEAST_STEP: f64 = (MB / 4) as f64;
+const FIRST_STEP: f64 = MB as f64;
+/// A step that ends sooner than this is lost among a server's other waits.
+const UNNOTICED: Duration = Duration::from_millis(2);
+const STEPS_PER_PROBE: u32 = 16;
+/// How much of its weight a step loses to each later one.
+const FORGETTING: f64 = 0.02;
+
+pub struct CostMeter {
+    step: f64,
+    /// The latest times of a sync with nothing freed, which is what a commit costs.
+    commits: Vec<Duration>,
+    steps: u32,
+    /// Sums over the steps, in which the older weigh less.
+    weight: f64,
+    bytes: f64,
+    seconds: f64,
+}
+
+impl Default for CostMeter {
+    fn default() -> Self {
+        let commits = Vec::new();
+        Self { step: FIRST_STEP, commits, steps: 0, weight: 0.0, bytes: 0.0, seconds: 0.0 }
+    }
+}
+
+impl CostMeter {
+    /// The bytes that this disk frees in about the time of a commit.
+    pub fn step(&self) -> u64 {
+        self.step as u64
+    }
+
+    /// Whether the next step should first time a commit.
+    pub fn wants_probe(&self) -> bool {
+        self.steps < 3 || self.steps.is_multiple_of(STEPS_PER_PROBE)
+    }
+
+    pub fn note_commit(&mut self, took: Duration) {
+        self.commits.insert(0, took);
+        self.commits.truncate(5);
+    }
+
+    pub fn note_step(&mut self, bytes: u64, took: Duration) {
+        self.steps = self.steps.wrapping_add(1);
+        let add = |sum: &mut f64, value: f64| *sum = *sum * (1.0 - FORGETTING) + value;
+        add(&mut self.weight, 1.0);
+        add(&mut self.bytes, bytes as f64);
+        add(&mut self.seconds, took.as_secs_f64());
+
+        // Only the side of the aim counts, so a stall that someone else caused moves it little. A
+        // step that was much smaller than it might have been tells nothing of that.
+        let mut commits = self.commits.clone();
+        commits.sort();
+        let aim = UNNOTICED.max(2 * commits.get(commits.len() / 2).copied().unwrap_or_default());
+        if took > aim && bytes as f64 <= 2.0 * self.step {
+            self.step = (self.step * 0.85).max(LEAST_STEP);
+        } else if took <= aim && bytes as f64 >= self.step / 2.0 {
+            self.step *= 1.15;
+        }
+    }
+
+    /// Bytes a second, with no rest between the steps. Infinite until a step has been timed.
+    pub fn full_rate(&self) -> f64 {
+        if self.seconds > 0.0 { self.bytes / self.seconds } else { f64::INFINITY }
+    }
+
+    pub fn seconds_per_step(&self) -> f64 {
+        self.seconds / self.weight.max(1.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_step_settles_at_the_cost_of_a_commit_in_spite_of_stalls() {
+        for (commit_ms, ms_per_mb) in [(0.3, 0.3), (5.0, 1.0), (20.0, 0.5)] {
+            let (mut meter, mut random) = (CostMeter::default(), fastrand::Rng::with_seed(1));
+            let mut time = |megabytes: f64| {
+                let stall = if random.u8(..20) == 0 { 100.0 } else { 0.0 };
+                Duration::from_secs_f64((commit_ms + megabytes * ms_per_mb + stall) / 1e3)
+            };
+            for _ in 0..300 {
+                if meter.wants_probe() {
+                    meter.note_commit(time(0.0));
+                }
+                meter.note_step(meter.step(), time(meter.step / MB as f64));
+            }
+            let aim = f64::max(commit_ms, 2.0 - commit_ms);
+            let ratio = meter.step / MB as f64 * ms_per_mb / aim;
+            assert!((0.5..1.5).contains(&ratio), "{ratio} at {commit_ms} ms");
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! Truncating the files in the trash. Only [`Shrinking::report`] calls into core, so a thread can do
+//! the rest.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use fiemap::{Fiemap, FiemapExtentFlags};
+use graveyard::grave::Grave;
+
+use crate::pg::report::Report;
+use crate::pg::{BLOCK, Locator};
+use crate::stats::{Counter, warn_of_error};
+
+pub(super) const PREFIX: &str = "pgsql_tmp_lazy_drop.";
+
+pub fn file_name(grave: &Grave, file: u32) -> String {
+    let Locator { database, number, .. } = grave.locator;
+    format!("{PREFIX}{database}.{number}.{}.{file}", grave.dropped_at)
+}
+
+#[derive(Default)]
+pub struct Shrinking {
+    pub freed: u64,
+    failures: Vec<(&'static str, PathBuf, io::Error)>,
+}
+
+impl Shrinking {
+    /// Frees a grave's files in `directory`, last first, until about `limit` bytes are freed in all.
+    pub fn cut(&mut self, directory: &Path, grave: &mut Grave, limit: u64) {
+        while grave.renamed > 0 && self.freed < limit {
+            let (path, more) =
+                (directory.join(file_name(grave, grave.renamed - 1)), limit - self.freed);
+            if self.truncate(&path, grave, |_, size| size.saturating_sub(more)) == 0 {
+                self.remove_last(path, grave);
+            }
+        }
+    }
+
+    /// Cuts from each of a grave's files the tail that has not reached the disk.
+    pub fn cut_unwritten(&mut self, directory: &Path, grave: &mut Grave) {
+        for file in (0..grave.renamed).rev() {
+            let path = directory.join(file_name(grave, file));
+            let left = self.truncate(&path, grave, |file, size| written_end(file).unwrap_or(size));
+            if left == 0 && file + 1 == grave.renamed {
+                self.remove_last(path, grave);
+            }
+        }
+    }
+
+    fn remove_last(&mut self, path: PathBuf, grave: &mut Grave) {
+        fs::remove_file(&path).unwrap_or_else(|error| self.fail("remove file", path, error));
+        grave.renamed -= 1;
+    }
+
+    /// Returns the bytes that are left to free. A file ends empty before it is removed, because other
+    /// processes may hold it open, and in whole blocks before that, because a backup may.
+    fn truncate(
+        &mut self,
+        path: &Path,
+        grave: &mut Grave,
+        keep: impl Fn(&File, u64) -> u64,
+    ) -> u64 {
+        let truncate = || {
+            let file = File::options().write(true).open(path)?;
+            let stat = file.metadata()?;
+            // Another link may be a backup, the other cluster of a `pg_upgrade --link`, or a live
+            // database.
+            if stat.nlink() > 1 {
+                return Ok((0, 0));
+            }
+            let left = keep(&file, stat.len()).min(stat.len()) / BLOCK * BLOCK;
+            if left < stat.len() {
+                file.set_len(left)?;
+            }
+            Ok((stat.len() - left, left))
+        };
+        let (freed, left) = truncate().unwrap_or_else(|error| {
+            self.fail("truncate file", path.into(), error);
+            (0, 0)
+        });
+        self.freed += freed;
+        grave.bytes = grave.bytes.saturating_sub(freed);
+        left
+    }
+
+    fn fail(&mut self, action: &'static str, path: PathBuf, error: io::Error) {
+        if error.kind() != ErrorKind::NotFound {
+            self.failures.push((action, path, error));
+        }
+    }
+
+    pub fn report(self) {
+        Counter::BytesFreed.add(self.freed);
+        for (action, path, error) in self.failures {
+            warn_of_error(Report::for_file(action, &path, &error));
+        }
+    }
+}
+
+/// Where the last extent ends whose data is on the disk. Asking writes nothing. It fails on a file
+/// system that has no extents to show, such as tmpfs or NFS.
+fn written_end(file: &File) -> io::Result<u64> {
+    let unwritten = FiemapExtentFlags::DELALLOC | FiemapExtentFlags::UNWRITTEN;
+    Fiemap::new(file).try_fold(0, |end, extent| {
+        let extent = extent?;
+        let is_written = !extent.fe_flags.intersects(unwritten);
+        Ok(if is_written { extent.fe_logical + extent.fe_length } else { end })
+    })
+}

@@ -1,0 +1,87 @@
+//! One step of shrinking, in a thread: a slow disk holds up neither another disk nor a checkpoint.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use graveyard::grave::Grave;
+use graveyard::planner::step::{Cut, Shrunk};
+use graveyard::queue::SlotId;
+use rustix::fs::{Timespec, Timestamps, UTIME_NOW};
+
+use super::job::Job;
+use crate::pg::{smgr, wal};
+use crate::storage::shrinking::Shrinking;
+use crate::{fault, shared};
+
+#[derive(Clone)]
+struct Order {
+    device: u64,
+    /// Each with the folder of its files.
+    graves: Vec<(SlotId, Grave, PathBuf)>,
+    cut: Cut,
+    fsync: bool,
+}
+
+pub struct Shrink(Job<(Shrunk, Shrinking)>);
+
+impl Shrink {
+    pub fn begin(device: u64, graves: &[(SlotId, Grave)], cut: Cut) -> Self {
+        let locate = |&(id, grave): &(SlotId, Grave)| {
+            (id, grave, smgr::temp_directory(grave.locator.tablespace))
+        };
+        let graves = graves.iter().map(locate).collect();
+        // SAFETY: `carry_out` uses only the parts of `Shrinking` that call nothing of core's.
+        Self(unsafe { Job::start(carry_out, Order { device, graves, cut, fsync: wal::fsync() }) })
+    }
+
+    /// None until it has ended.
+    pub fn poll(&self) -> Option<Shrunk> {
+        let (shrunk, shrinking) = self.0.result()?;
+        shrinking.report();
+        if shrunk.bytes > 0 {
+            fault::point("shrunk");
+        }
+        shared::as_worker(|graveyard| {
+            shrunk.graves.iter().for_each(|(id, grave)| graveyard.note_shrunk(*id, grave))
+        });
+        Some(shrunk)
+    }
+}
+
+fn carry_out(Order { device, mut graves, cut, fsync }: Order) -> (Shrunk, Shrinking) {
+    let synced = graves.first().map(|(.., directory)| directory.clone());
+    let synced = synced.filter(|_| fsync && matches!(cut, Cut::Timed { .. }));
+    let probe = matches!(cut, Cut::Timed { probe: true, .. });
+    let probe = synced.as_deref().filter(|_| probe).map(|directory| time(|| commit(directory)));
+    let mut shrinking = Shrinking::default();
+    let took = time(|| {
+        for (_, grave, directory) in &mut graves {
+            match cut {
+                Cut::Unwritten => shrinking.cut_unwritten(directory, grave),
+                Cut::Timed { bytes, .. } | Cut::Unpaced { bytes } => {
+                    shrinking.cut(directory, grave, bytes)
+                }
+            }
+        }
+        synced.as_deref().into_iter().for_each(commit);
+    });
+    let graves = graves.into_iter().map(|(id, grave, _)| (id, grave)).collect();
+    (Shrunk { device, graves, bytes: shrinking.freed, took, probe }, shrinking)
+}
+
+fn time(work: impl FnOnce()) -> Duration {
+    let began = Instant::now();
+    work();
+    began.elapsed()
+}
+
+/// Commits the file system's journal, where much of a truncation's cost falls. A sync of the file
+/// itself would write its dirty pages. Nothing depends on the result.
+fn commit(directory: &Path) {
+    let now = Timespec { tv_sec: 0, tv_nsec: UTIME_NOW };
+    _ = File::open(directory).and_then(|directory| {
+        rustix::fs::futimens(&directory, &Timestamps { last_access: now, last_modification: now })?;
+        directory.sync_all()
+    });
+}
