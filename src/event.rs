@@ -22,8 +22,14 @@ pub enum Event {
     /// From `object_access_hook`, which for a drop comes after core has checked the user's rights.
     RelationCreated(Oid),
     RelationAltered(Oid),
-    RelationDropped(Oid),
-    DatabaseCreated,
+    /// An internal drop is part of something else, as that of the old heap is of a rewrite.
+    RelationDropped {
+        relation: Oid,
+        is_internal: bool,
+    },
+    /// A column, a type, or any other object that has no event of its own.
+    OtherDropped,
+    DatabaseCreated(Oid),
     DatabaseDropped(Oid),
     TablespaceDropped(Oid),
     /// A TRUNCATE statement names a table. `RangeVarGetRelidExtended` may not have the lock yet, and
@@ -34,6 +40,8 @@ pub enum Event {
     DiskFull,
     /// Before a commit or PREPARE; an error still aborts.
     BeforeCommit,
+    /// Before that, if it is a PREPARE.
+    BeforePrepare,
     /// The fate of a (sub)transaction is sealed, so nothing may fail. Its locks are still held.
     Committed,
     Aborted,

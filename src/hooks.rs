@@ -13,7 +13,10 @@ use crate::pg::local::Local;
 use crate::pg::report::{self, guarded};
 use crate::pg::transaction::{self, SubId};
 use crate::pg::utility::{self, Command, Statement};
-use crate::{drain, drop, layout, locks, shared, statements, stats, storage, truncate, watchdog};
+use crate::{
+    drain, drop, dropped_databases, layout, locks, shared, statements, stats, storage, truncate,
+    undo, watchdog,
+};
 
 /// Inlined, so that an event costs only what the features do with it.
 #[inline(always)]
@@ -22,6 +25,8 @@ fn dispatch(event: Event) {
     truncate::repeated::on(event);
     truncate::on_commit::on(event);
     drop::on(event);
+    undo::on(event);
+    dropped_databases::on(event);
     drain::on(event);
     storage::space::on(event);
     layout::on(event);
@@ -167,7 +172,7 @@ unsafe extern "C-unwind" fn on_access(
         OAT_DROP, OAT_FUNCTION_EXECUTE, OAT_POST_ALTER, OAT_POST_CREATE, OAT_TRUNCATE,
     };
     use pg_sys::{DatabaseRelationId, RelationRelationId, TableSpaceRelationId};
-    // SAFETY: core calls this directly.
+    // SAFETY: core calls this directly, and `RunObjectDropHook` with that argument.
     unsafe {
         // The next hook goes first, since it may refuse the access.
         next().access.inspect(|next| next(access, catalog, object, column, argument));
@@ -175,10 +180,15 @@ unsafe extern "C-unwind" fn on_access(
         send(match (access, catalog, column) {
             (OAT_POST_CREATE, RelationRelationId, 0) => Event::RelationCreated(object),
             (OAT_POST_ALTER, RelationRelationId, 0) => Event::RelationAltered(object),
-            (OAT_DROP, RelationRelationId, 0) => Event::RelationDropped(object),
-            (OAT_POST_CREATE, DatabaseRelationId, _) => Event::DatabaseCreated,
+            (OAT_DROP, RelationRelationId, 0) => {
+                let flags = (*argument.cast::<pg_sys::ObjectAccessDrop>()).dropflags as u32;
+                let is_internal = flags & pg_sys::PERFORM_DELETION_INTERNAL != 0;
+                Event::RelationDropped { relation: object, is_internal }
+            }
+            (OAT_POST_CREATE, DatabaseRelationId, _) => Event::DatabaseCreated(object),
             (OAT_DROP, DatabaseRelationId, _) => Event::DatabaseDropped(object),
             (OAT_DROP, TableSpaceRelationId, _) => Event::TablespaceDropped(object),
+            (OAT_DROP, ..) => Event::OtherDropped,
             (OAT_TRUNCATE, ..) if matches!(statements::innermost(), Some(Statement::Truncate)) => {
                 Event::TruncateNames(object)
             }
@@ -230,7 +240,11 @@ unsafe extern "C-unwind" fn on_transaction(event: XactEvent::Type, _: *mut c_voi
     // SAFETY: core calls this directly.
     unsafe {
         let ending = match event {
-            XACT_EVENT_PRE_COMMIT | XACT_EVENT_PRE_PREPARE => return send(Event::BeforeCommit),
+            XACT_EVENT_PRE_COMMIT => return send(Event::BeforeCommit),
+            XACT_EVENT_PRE_PREPARE => {
+                send(Event::BeforePrepare);
+                return send(Event::BeforeCommit);
+            }
             XACT_EVENT_COMMIT => {
                 send(Event::Committed);
                 // `RecordTransactionCommit` refuses deletes without an id, so a reader is done here.

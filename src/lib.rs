@@ -5,8 +5,10 @@
 mod api;
 mod drain;
 mod drop;
+mod dropped_databases;
 mod event;
 mod fault;
+mod history;
 mod hooks;
 mod label;
 mod layout;
@@ -18,6 +20,7 @@ mod statements;
 mod stats;
 mod storage;
 mod truncate;
+mod undo;
 mod watchdog;
 mod worker;
 

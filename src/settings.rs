@@ -15,6 +15,9 @@ static FAST_REPLAY: GucSetting<bool> = GucSetting::<bool>::new(true);
 static REPEATED_TRUNCATE: GucSetting<bool> = GucSetting::<bool>::new(true);
 static ON_COMMIT_DELETE_ROWS: GucSetting<bool> = GucSetting::<bool>::new(true);
 static FAST_VACUUM_TRUNCATE: GucSetting<bool> = GucSetting::<bool>::new(true);
+static DEFER_PREPARED: GucSetting<bool> = GucSetting::<bool>::new(false);
+static LOG_MIN_SIZE: GucSetting<f64> = GucSetting::<f64>::new(1024.0);
+static KEEP_FOR: GucSetting<f64> = GucSetting::<f64>::new(0.0);
 static LOG_DROPS: GucSetting<bool> = GucSetting::<bool>::new(false);
 const DEFAULT: Settings = Settings::defaults(0);
 static BATCH_SIZE: GucSetting<i32> = GucSetting::<i32>::new(DEFAULT.batch_size as i32);
@@ -67,6 +70,29 @@ pub fn define() {
         c"Lets VACUUM give back a table's empty tail without a scan of the buffer pool.",
         &FAST_VACUUM_TRUNCATE,
         Sighup,
+    );
+    switch(
+        c"lazy_drop.defer_prepared",
+        c"Defers the drops of prepared transactions too.",
+        &DEFER_PREPARED,
+        Suset,
+    );
+    GucRegistry::define_float_guc(
+        c"lazy_drop.log_min_size",
+        c"Sets the size from which a drop, and the end of its freeing, are logged; -1 means never.",
+        c"",
+        &LOG_MIN_SIZE,
+        -1.0,
+        i32::MAX.into(),
+        Suset,
+        GucFlags::UNIT_MB,
+    );
+    real(
+        c"lazy_drop.keep_for",
+        c"Sets the time for which dropped and truncated tables can be restored; 0 means not at all.",
+        &KEEP_FOR,
+        (7.0 * 86_400.0, GucFlags::UNIT_S),
+        Suset,
     );
     switch(c"lazy_drop.log_drops", c"Logs each transaction that drops storage.", &LOG_DROPS, Suset);
 
@@ -205,6 +231,19 @@ pub fn fast_vacuum_truncate() -> bool {
 pub fn max_lock_stall() -> Option<Duration> {
     let milliseconds = MAX_LOCK_STALL.get();
     (milliseconds > 0.0 && enabled()).then(|| Duration::from_secs_f64(milliseconds / 1000.0))
+}
+
+pub fn defer_prepared() -> bool {
+    DEFER_PREPARED.get()
+}
+
+/// Whatever `enabled` says, so that a table that is not kept can be warned of.
+pub fn keep_for() -> Option<Duration> {
+    time_limit(&KEEP_FOR)
+}
+
+pub fn is_logged_for_size(bytes: u64) -> bool {
+    enabled() && LOG_MIN_SIZE.get() >= 0.0 && bytes >= self::bytes(&LOG_MIN_SIZE)
 }
 
 pub fn log_drops() -> bool {

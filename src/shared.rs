@@ -7,11 +7,12 @@ use std::time::Duration;
 use graveyard::admission::Offer;
 use graveyard::fallback::Fallback;
 use graveyard::grave::{Grave, Record};
-use graveyard::queue::Slot;
+use graveyard::queue::{Slot, SlotId};
 use graveyard::requests::DrainRequest;
 use graveyard::state::Graveyard;
 
 use crate::event::Event;
+use crate::history::{self, Drops, History, Ticket};
 use crate::label::Label;
 use crate::pg::checkpoint::Delayer;
 use crate::pg::shmem::{Guard, Locked, Region, room_for};
@@ -21,7 +22,16 @@ use crate::settings;
 struct Shared {
     graveyard: Graveyard<Delayer>,
     /// One for each slot of the graveyard.
-    labels: &'static mut [Label],
+    labels: &'static mut [(Label, Ticket)],
+    history: History,
+}
+
+impl Shared {
+    fn label(&mut self, ids: &[SlotId], graves: &[Grave], labels: &[Label], drops: &Drops) {
+        for ((&id, &label), ticket) in ids.iter().zip(labels).zip(self.history.add(drops, graves)) {
+            self.labels[id as usize] = (label, ticket);
+        }
+    }
 }
 
 struct Memory {
@@ -34,7 +44,8 @@ const NEVER: u64 = u64::MAX;
 
 static MEMORY: Region<Memory> = Region::new(c"lazy_drop", || {
     room_for::<Slot>(settings::max_graves())
-        + room_for::<Label>(settings::max_graves())
+        + room_for::<(Label, Ticket)>(settings::max_graves())
+        + room_for::<history::Entry>(history::ENTRIES)
         + room_for::<Option<DrainRequest>>(process::max_backends())
 });
 
@@ -46,8 +57,12 @@ pub fn on(event: Event) {
         Event::SharedMemoryCreated => MEMORY.create(|arena| {
             let slots = arena.slice(settings::max_graves(), Slot::default);
             let graveyard = Graveyard::new(slots, arena.slice(process::max_backends(), || None));
-            let labels = arena.slice(settings::max_graves(), || Label::NONE);
-            Memory { shared: arena.locked(Shared { graveyard, labels }), looked_at: NEVER.into() }
+            let labels = arena.slice(settings::max_graves(), || (Label::NONE, Ticket::default()));
+            let history = History::new(arena);
+            Memory {
+                shared: arena.locked(Shared { graveyard, labels, history }),
+                looked_at: NEVER.into(),
+            }
         }),
         _ => {}
     }
@@ -97,25 +112,49 @@ pub fn as_worker<T>(change: impl FnOnce(&mut Graveyard<Delayer>) -> T) -> T {
     change(&mut lock().graveyard)
 }
 
+/// For a change that ends the graves whose slots it returns.
+pub fn end_graves(change: impl FnOnce(&mut Graveyard<Delayer>) -> Vec<SlotId>) {
+    assert!(process::is_our_worker());
+    let logged: Vec<_> = {
+        let Shared { graveyard, labels, history } = &mut *lock();
+        let ended = change(graveyard).into_iter();
+        ended.filter_map(|id| history.note_freed(labels[id as usize].1)).collect()
+    };
+    logged.iter().for_each(history::Entry::log_freed);
+}
+
+fn deferred(graves: &[Grave], labels: &[Label]) -> Drops {
+    let is_logged = settings::is_logged_for_size(graves.iter().map(|grave| grave.bytes).sum());
+    Drops::new(graves, labels, history::DEFERRED, is_logged)
+}
+
+/// For drops that are left to core.
+pub fn add_to_history(drops: &Drops, graves: &[Grave]) {
+    _ = lock().history.add(drops, graves);
+}
+
 /// Takes all of a transaction's graves, or none.
 ///
 /// # Safety
 /// The worker will discard their buffers and files, under the contract of `Dropped::new`.
 pub unsafe fn admit(offer: &Offer, labels: &[Label], record: Record) -> Result<(), Fallback> {
+    let drops = deferred(offer.graves(), labels);
     let mut shared = lock();
     let now = process::now();
     let ids = shared.graveyard.admit(offer, record, now, &settings::current())?;
     note_new_work(&shared.graveyard, now);
-    ids.into_iter().zip(labels).for_each(|(id, &label)| shared.labels[id as usize] = label);
+    shared.label(&ids, offer.graves(), labels, &drops);
     Ok(())
 }
 
-/// Takes a grave of which only files in the trash are left. False if it cannot.
-pub fn admit_reaped(grave: Grave, label: Label) -> bool {
+/// Takes graves of which only files in the trash are left. Returns them all if it cannot.
+pub fn admit_reaped(graves: &[Grave], labels: &[Label]) -> Vec<Grave> {
+    let (drops, now) = (deferred(graves, labels), process::now());
     let mut shared = lock();
-    let id = shared.graveyard.admit_reaped(grave, process::now());
-    note_new_work(&shared.graveyard, process::now());
-    id.map(|id| shared.labels[id as usize] = label).is_some()
+    let Some(ids) = shared.graveyard.admit_reaped(graves, now) else { return graves.to_vec() };
+    note_new_work(&shared.graveyard, now);
+    shared.label(&ids, graves, labels, &drops);
+    Vec::new()
 }
 
 pub fn post(request: DrainRequest) {
@@ -130,13 +169,18 @@ pub fn set_paused(paused: bool) {
     lock().graveyard.set_paused(paused, wal::in_recovery());
 }
 
-/// A copy of each grave, taken a few at a time so that no commit waits long for the lock.
+/// Copies are taken a few at a time, so that no commit waits long for the lock.
+const AT_A_TIME: usize = 512;
+
 pub fn graves() -> impl Iterator<Item = (Grave, Label)> {
-    const AT_A_TIME: usize = 512;
     let copy = |first| {
         let shared = lock();
         let graves = shared.graveyard.copy_graves(first, AT_A_TIME)?.into_iter();
-        Some(graves.map(|(id, grave)| (grave, shared.labels[id as usize])).collect::<Vec<_>>())
+        Some(graves.map(|(id, grave)| (grave, shared.labels[id as usize].0)).collect::<Vec<_>>())
     };
     (0..).step_by(AT_A_TIME).map_while(copy).flatten()
+}
+
+pub fn history() -> impl Iterator<Item = history::Entry> {
+    (0..).step_by(AT_A_TIME).map_while(|first| lock().history.copy(first, AT_A_TIME)).flatten()
 }

@@ -60,9 +60,8 @@ pub fn add_truncated(table: Oid) {
     STACK.with(|stack| stack.last_mut().map(|frame| frame.truncated.push(entry)));
 }
 
-pub fn take_truncated() -> Vec<(Oid, CatalogAsOf)> {
-    let take = |frame: &mut Frame| std::mem::take(&mut frame.truncated);
-    STACK.with(|stack| stack.last_mut().map(take).unwrap_or_default())
+pub fn truncated() -> Vec<(Oid, CatalogAsOf)> {
+    STACK.with(|stack| stack.last().map(|frame| frame.truncated.clone()).unwrap_or_default())
 }
 
 /// The innermost statement that a user wrote.

@@ -32,6 +32,7 @@ counters! {
     TempTablesSkipped "temp_tables_skipped",
     CheckpointsReleased "checkpoints_released",
     LockRetries "lock_retries",
+    KeptTablesLost "kept_tables_lost",
 }
 
 const FALLBACKS: &[(Fallback, &str)] = &[
@@ -46,6 +47,7 @@ const FALLBACKS: &[(Fallback, &str)] = &[
     (Fallback::InUse, "fallbacks_in_use"),
     (Fallback::Error, "fallbacks_error"),
     (Fallback::Quota, "fallbacks_quota"),
+    (Fallback::Prepared, "fallbacks_prepared"),
 ];
 
 /// The warnings, other than those of a fallback, that come once a minute.

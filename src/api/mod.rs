@@ -1,15 +1,23 @@
 //! The SQL functions that `sql/lazy_drop--*.sql` declares.
 
 mod control;
-mod views;
+mod graves;
+mod status;
 
 use crate::pg::fmgr::sql_function;
 
-sql_function!("lazy_drop_graves" => views::graves);
-sql_function!("lazy_drop_status" => views::status);
-sql_function!("lazy_drop_stats_row" => views::stats_row);
+sql_function!("lazy_drop_graves" => graves::graves);
+sql_function!("lazy_drop_graveyard_rows" => graves::graveyard_rows);
+sql_function!("lazy_drop_history_rows" => graves::history);
+sql_function!("lazy_drop_volumes_rows" => graves::volumes);
+sql_function!("lazy_drop_status" => status::status);
+sql_function!("lazy_drop_stats_row" => status::stats_row);
 sql_function!("lazy_drop_drain" => control::drain);
 sql_function!("lazy_drop_pause" => control::pause);
 sql_function!("lazy_drop_resume" => control::resume);
 sql_function!("lazy_drop_stats_reset" => control::stats_reset);
 sql_function!("lazy_drop_trim_table" => crate::truncate::tail::trim_table);
+sql_function!("lazy_drop_kept_rows" => crate::undo::kept_rows);
+sql_function!("lazy_drop_restore" => crate::undo::restore);
+sql_function!("lazy_drop_restore_many" => crate::undo::restore_many);
+sql_function!("lazy_drop_purge" => crate::undo::purge);

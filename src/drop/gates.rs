@@ -17,7 +17,7 @@ use crate::{drain, statements};
 #[inline(always)]
 pub fn on(event: Event) {
     match event {
-        Event::DatabaseCreated => before_copying_database(),
+        Event::DatabaseCreated(_) => before_copying_database(),
         Event::DatabaseDropped(database) => before_dropping_database(database),
         Event::TablespaceDropped(tablespace) => before_dropping_tablespace(tablespace),
         Event::StatementBegins(Statement::MoveDatabase { name, to }) => {

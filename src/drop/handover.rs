@@ -3,16 +3,21 @@
 //! The transaction's fate is sealed by now, so nothing here may fail (invariant 6). Whatever goes
 //! wrong before the graves are admitted leaves them on core's list.
 
+use std::io;
+
+use graveyard::admission::Offer;
 use graveyard::fallback::{self, Fallback};
 use graveyard::grave::Record;
 
-use super::{fallbacks, labels, readers};
+use super::outcome::{self, Refusal};
+use super::{labels, readers};
 use crate::event::Ending;
+use crate::label::Label;
 use crate::pg::report::{Report, contain};
 use crate::pg::{Locator, bufmgr, smgr, transaction, wal};
 use crate::stats::warn_of_error;
 use crate::storage::files;
-use crate::{fault, settings, shared};
+use crate::{fault, settings, shared, undo};
 
 impl Ending {
     fn is_commit(self) -> bool {
@@ -33,32 +38,40 @@ pub fn run(ending: Ending) {
 }
 
 fn hand_over(deletes: &[Locator], ending: Ending) {
-    // Measured first: once the graves are admitted, the worker may free them at any time.
-    let entry = settings::log_drops().then(|| attempt(|| describe(deletes, ending))).flatten();
-    let outcome = settings::defer_drops()
-        .then(|| attempt(|| offer(deletes, ending)).unwrap_or(Err(Fallback::Error)));
-    if outcome == Some(Ok(())) {
+    let labels = || {
+        deletes.iter().map(|&locator| labels::find(locator, ending.is_commit())).collect::<Vec<_>>()
+    };
+    let is_keeping = ending.is_commit() && undo::is_keeping();
+    let outcome = match () {
+        () if !settings::enabled() => Err(Refusal::Because("lazy_drop.enabled is off")),
+        () if !settings::defer_drops() && !is_keeping => {
+            Err(Refusal::Because("lazy_drop.defer_drops is off"))
+        }
+        () => attempt(|| offer(deletes, labels(), ending))
+            .unwrap_or(Err(Fallback::Error))
+            .map_err(Refusal::Fallback),
+    };
+    if outcome.is_ok() {
         #[cfg(feature = "fault_points")]
         attempt(|| fault::point("admitted"));
         forget(deletes, ending);
-        if entry.is_none() {
-            return;
-        }
     }
     attempt(|| {
-        if let Some(Err(reason)) = outcome {
-            fallbacks::count(reason, deletes);
+        if is_keeping {
+            undo::after_hand_over(outcome.as_ref().err().map(|refusal| refusal.reason()));
         }
-        if let Some((size, names)) = entry {
-            let verdict = match outcome {
-                Some(Ok(())) => "deferred".to_owned(),
-                Some(Err(reason)) => format!("not deferred because {}", reason.reason()),
-                None if settings::enabled() => {
-                    "not deferred because lazy_drop.defer_drops is off".to_owned()
-                }
-                None => "not deferred because lazy_drop.enabled is off".to_owned(),
-            };
-            Report::new(format!("lazy_drop: {size}, {verdict}")).detail(names).log();
+        match outcome {
+            Ok((offer, labels)) => outcome::deferred(offer.graves(), &labels),
+            Err(_) if !settings::enabled() && !settings::log_drops() => {}
+            Err(refusal) => {
+                let measure =
+                    |&locator| files::measure(locator).unwrap_or(files::grave_of(locator));
+                outcome::left_to_core(
+                    &Vec::from_iter(deletes.iter().map(measure)),
+                    &labels(),
+                    refusal,
+                )
+            }
         }
     });
 }
@@ -71,16 +84,23 @@ fn attempt<T>(step: impl FnOnce() -> T) -> Option<T> {
     contain(step).map_err(|error| contain(|| warn(error))).ok()
 }
 
-fn offer(deletes: &[Locator], ending: Ending) -> Result<(), Fallback> {
+fn offer(
+    deletes: &[Locator],
+    labels: Vec<Label>,
+    ending: Ending,
+) -> Result<(Offer, Vec<Label>), Fallback> {
     let record = record_of(ending)?;
     if readers::may_remain(ending) {
         return Err(Fallback::InUse);
     }
     fault::point("ended");
-    let labels: Vec<_> =
-        deletes.iter().map(|&locator| labels::find(locator, ending.is_commit())).collect();
     // If a file is missing, core's own warning should say so.
-    let offer = files::offer(deletes).map_err(|_| Fallback::Error)?;
+    let graves: io::Result<Vec<_>> = deletes.iter().copied().map(files::measure).collect();
+    let mut graves = graves.map_err(|_| Fallback::Error)?;
+    if ending.is_commit() {
+        undo::mark_kept(&mut graves);
+    }
+    let offer = files::offer(graves).map_err(|_| Fallback::Error)?;
     if !ending.can_forget_all()
         && !fallback::forgetting_singly_pays(deletes.len(), offer.bytes(), bufmgr::size())
     {
@@ -94,7 +114,7 @@ fn offer(deletes: &[Locator], ending: Ending) -> Result<(), Fallback> {
     fault::point("measured");
     // SAFETY: `record` deletes these, core is about to be told to leave them alone, and the tests
     // above have ruled out every later reader.
-    unsafe { shared::admit(&offer, &labels, record) }
+    unsafe { shared::admit(&offer, &labels, record) }.map(|()| (offer, labels))
 }
 
 fn record_of(ending: Ending) -> Result<Record, Fallback> {
@@ -116,27 +136,4 @@ fn forget(deletes: &[Locator], ending: Ending) {
     } else {
         deletes.iter().for_each(|&locator| smgr::forget_delete(locator, ending.is_commit()));
     }
-}
-
-/// The size of a drop and the names in it, for `log_drops`.
-fn describe(deletes: &[Locator], ending: Ending) -> (String, Vec<u8>) {
-    const MOST_NAMES: usize = 20;
-    let size = |&locator| files::measure(locator).map_or(0, |grave| grave.bytes);
-    let bytes: u64 = deletes.iter().map(size).sum();
-    let mut lines = Vec::new();
-    for &locator in deletes.iter().rev().take(MOST_NAMES) {
-        let label = labels::find(locator, ending.is_commit());
-        let mut line = Vec::from(label.cause.name().unwrap_or("drop"));
-        if let Some(name) = label.name {
-            line.push(b' ');
-            line.extend(name.quoted());
-        }
-        line.extend(format!(" in {}", smgr::path(locator).display()).bytes());
-        lines.push(line);
-    }
-    if deletes.len() > MOST_NAMES {
-        lines.push(format!("and {} more", deletes.len() - MOST_NAMES).into());
-    }
-    let noun = if deletes.len() == 1 { "relation" } else { "relations" };
-    (format!("{} {noun}, {bytes} bytes", deletes.len()), lines.join(&b'\n'))
 }

@@ -3,12 +3,13 @@
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::event::Event;
-use crate::label::{Cause, Label};
-use crate::pg::Locator;
+use crate::label::{Cause, Label, Names};
 use crate::pg::catalog::Class;
+use crate::pg::catalog_as_of::CatalogAsOf;
 use crate::pg::local::Local;
 use crate::pg::relation::Relation;
 use crate::pg::utility::{Command, Statement};
+use crate::pg::{Locator, dependency, identity};
 use crate::{settings, statements};
 
 struct Labels {
@@ -23,10 +24,12 @@ static LABELS: Local<Labels> =
 #[inline(always)]
 pub fn on(event: Event) {
     match event {
-        Event::RelationCreated(relation) => note(Class::of_new(relation).as_slice(), None),
-        Event::RelationDropped(relation) => {
-            note(Class::find(relation).as_slice(), statements::command())
-        }
+        // New relations become graves only if they are replaced or undone.
+        Event::RelationCreated(relation) => note(Class::of_new(relation), Cause::Unknown),
+        Event::RelationDropped { relation, .. } => note(
+            Class::find(relation),
+            statements::command().map_or(Cause::Unknown, Cause::Statement),
+        ),
         Event::StatementBegins(
             Statement::Truncate | Statement::AlterSequence | Statement::Rebuild,
         ) => LABELS.with(|labels| labels.last_rebuild = statements::command()),
@@ -38,8 +41,11 @@ pub fn on(event: Event) {
             }
         }
         Event::StatementEnds => {
-            for (table, before) in statements::take_truncated() {
-                note(&before.table_with_dependents(table), Some(Command::TRUNCATE));
+            for (table, before) in statements::truncated() {
+                let relations = before.table_with_dependents(table);
+                for relation in &relations {
+                    note_part(relation, &relations[0], Cause::Statement(Command::TRUNCATE));
+                }
             }
         }
         Event::TransactionOver => clear(),
@@ -47,32 +53,55 @@ pub fn on(event: Event) {
     }
 }
 
-/// `dropped_by` is None for new relations, which become graves only if they are replaced or undone.
-fn note(relations: &[Class], dropped_by: Option<Command>) {
-    let cause = dropped_by.map_or(Cause::Unknown, Cause::Statement);
-    for (locator, relation) in relations.iter().filter_map(|class| Some((class.locator()?, class)))
-    {
-        // More graves than this are never handed over.
-        if LABELS.with(|labels| labels.by_storage.len()) < 2 * settings::max_graves() {
-            let label = Label { cause, name: Some(relation.qualified_name()) };
-            LABELS.with(|labels| labels.by_storage.insert(locator, label));
-        }
+fn note(relation: Option<Class>, cause: Cause) {
+    if let Some(relation) = relation.filter(|relation| relation.locator().is_some()) {
+        note_part(&relation, table_of(&relation).as_ref().unwrap_or(&relation), cause);
     }
+}
+
+/// The table of an index or TOAST relation, which core drops after its parts.
+fn table_of(part: &Class) -> Option<Class> {
+    let owner = match part.is_index() {
+        // A new index's row of pg_index is not yet visible to the command that made it.
+        true => dependency::table_of_index(part)
+            .or_else(|| CatalogAsOf::next().table_of_index(part.id())),
+        false => part.table_of_toast(),
+    };
+    let owner = Class::find(owner?)?;
+    table_of(&owner).or(Some(owner))
+}
+
+fn note_part(relation: &Class, table: &Class, cause: Cause) {
+    // More graves than this are never handed over.
+    let has_room = LABELS.with(|labels| labels.by_storage.len()) < 2 * settings::max_graves();
+    let Some(locator) = relation.locator().filter(|_| has_room) else { return };
+    let mut names = Names::of_table(table.qualified_name(), table.lasting_id().to_u32());
+    if relation.id() != table.id() {
+        (names.relation, names.is_in_toast_schema) =
+            (relation.name(), relation.is_in_toast_schema());
+    }
+    adopt(locator, Label { cause, names: Some(names), role: identity::outer_user(), xid: 0 });
+}
+
+/// Also for storage that another transaction has dropped.
+pub fn adopt(locator: Locator, label: Label) {
+    LABELS.with(|labels| labels.by_storage.insert(locator, label));
 }
 
 pub fn find(locator: Locator, committed: bool) -> Label {
     let running = statements::command();
-    LABELS.with(|labels| {
-        let mut label = labels.by_storage.get(&locator).copied().unwrap_or(Label::NONE);
-        if !committed {
-            label.cause = Cause::Statement(Command::ROLLBACK);
-        } else if let (Cause::Unknown, Some(command)) =
-            (label.cause, labels.last_rebuild.or(running))
-        {
-            label.cause = Cause::Statement(command);
-        }
-        label
-    })
+    let (noted, last_rebuild) =
+        LABELS.with(|labels| (labels.by_storage.get(&locator).copied(), labels.last_rebuild));
+    let mut label = noted.unwrap_or_else(|| Label { role: identity::outer_user(), ..Label::NONE });
+    if !committed {
+        label.cause = Cause::Statement(Command::ROLLBACK);
+    } else if let (Cause::Unknown, Some(command)) = (label.cause, last_rebuild.or(running)) {
+        label.cause = Cause::Statement(command);
+    }
+    if label.xid == 0 {
+        label.xid = identity::full_xid();
+    }
+    label
 }
 
 fn clear() {

@@ -1,9 +1,11 @@
 //! Deferred drops: the hand-over of a transaction's deletes, and their replay.
 
-mod fallbacks;
+mod database;
 mod gates;
 mod handover;
 mod labels;
+mod outcome;
+mod prepared;
 mod readers;
 pub mod replay;
 
@@ -14,6 +16,8 @@ pub fn on(event: Event) {
     labels::on(event);
     readers::on(event);
     gates::on(event);
+    database::on(event);
+    prepared::on(event);
     if let Event::BeforeDeletes(ending) = event {
         handover::run(ending);
     }

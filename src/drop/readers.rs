@@ -32,7 +32,7 @@ static READERS: Local<Readers> = Local::new(NONE);
 #[inline(always)]
 pub fn on(event: Event) {
     match event {
-        Event::RelationDropped(relation) => watch(relation),
+        Event::RelationDropped { relation, .. } => watch(relation),
         Event::RelationAltered(relation)
             if matches!(statements::innermost(), Some(Statement::AlterSequence)) =>
         {
@@ -58,6 +58,10 @@ fn watch(relation: Oid) {
     if !locks::holds_exclusively(relation) {
         READERS.with(|all| all.weakly_locked.push(relation));
     }
+}
+
+pub fn any_weakly_locked() -> bool {
+    READERS.with(|all| !all.weakly_locked.is_empty())
 }
 
 pub fn may_remain(ending: Ending) -> bool {

@@ -4,27 +4,31 @@
 //! are filled in first. Nothing is reaped late here, since no restartpoint would wait for it; only
 //! the freeing of big files is left to the worker.
 
-use graveyard::admission::Offer;
 use graveyard::fallback::Fallback;
 use graveyard::grave::Grave;
 use pgrx::pg_sys::XLogReaderState;
 
-use super::fallbacks;
+use super::database::Links;
+use super::outcome::{self, Refusal};
 use crate::label::{Cause, Label};
 use crate::pg::local::Local;
 use crate::pg::redo::{self, Manager, Redo};
 use crate::pg::report::guarded;
-use crate::pg::{BLOCK, Locator, Lsn, bufmgr, process, smgr};
+use crate::pg::{BLOCK, Locator, Lsn, bufmgr, past, process, smgr};
 use crate::stats::Counter;
 use crate::storage::reaping::Reaping;
-use crate::storage::{files, space, trash};
-use crate::{fault, settings, shared};
+use crate::storage::{files, trash};
+use crate::{fault, settings, shared, undo};
 
 static NEXT_TRANSACTION_REDO: Local<Option<Redo>> = Local::new(None);
+static NEXT_DATABASE_REDO: Local<Option<Redo>> = Local::new(None);
+/// Those of the record that is being replayed. An error in replay ends the process.
+static LINKS: Local<Option<Links>> = Local::new(None);
 static NEXT_TABLESPACE_REDO: Local<Option<Redo>> = Local::new(None);
 
 pub fn install() {
     NEXT_TRANSACTION_REDO.with(|next| *next = redo::wrap(Manager::Transaction, redo_transaction));
+    NEXT_DATABASE_REDO.with(|next| *next = redo::wrap(Manager::Database, redo_database));
     NEXT_TABLESPACE_REDO.with(|next| *next = redo::wrap(Manager::Tablespace, redo_tablespace));
 }
 
@@ -33,7 +37,7 @@ unsafe extern "C-unwind" fn redo_transaction(record: *mut XLogReaderState) {
     unsafe {
         guarded(|| {
             if settings::fast_replay() {
-                prepare_for(&redo::deletes_of(record), (*record).EndRecPtr);
+                prepare_for(&redo::deletes_of(record), redo::xid_of(record), (*record).EndRecPtr);
             }
         });
         if let Some(next) = NEXT_TRANSACTION_REDO.with(|next| *next) {
@@ -42,14 +46,41 @@ unsafe extern "C-unwind" fn redo_transaction(record: *mut XLogReaderState) {
     }
 }
 
+unsafe extern "C-unwind" fn redo_database(record: *mut XLogReaderState) {
+    // SAFETY: core passes a database record, and this frame holds nothing that needs dropping.
+    unsafe {
+        guarded(|| {
+            let Some((database, tablespaces)) = redo::dropped_database(record) else { return };
+            undo::purge_database(database, &tablespaces);
+            let links = settings::fast_replay().then(|| Links::make(database, tablespaces));
+            LINKS.with(|slot| *slot = links);
+        });
+        if let Some(next) = NEXT_DATABASE_REDO.with(|next| *next) {
+            next(record);
+        }
+        guarded(|| {
+            if let Some(links) = LINKS.with(Option::take) {
+                fault::point("replay_database_dropped");
+                links.hand_over(label(redo::xid_of(record)));
+            }
+        });
+    }
+}
+
+fn label(xid: u32) -> Label {
+    Label { cause: Cause::Replay, xid: past::widen(xid), ..Label::NONE }
+}
+
 /// If core found renamed files in a dropped tablespace, it would cancel every query on the standby
 /// and still leave the directory behind.
 unsafe extern "C-unwind" fn redo_tablespace(record: *mut XLogReaderState) {
     // SAFETY: core passes a tablespace record, and this frame holds nothing that needs dropping.
     unsafe {
         guarded(|| {
-            let dropped = redo::dropped_tablespace(record);
-            dropped.into_iter().flat_map(trash::find_in).for_each(trash::free);
+            if let Some(tablespace) = redo::dropped_tablespace(record) {
+                undo::purge_tablespace(tablespace);
+                trash::find_in(tablespace).into_iter().for_each(trash::free);
+            }
         });
         if let Some(next) = NEXT_TABLESPACE_REDO.with(|next| *next) {
             next(record);
@@ -57,7 +88,7 @@ unsafe extern "C-unwind" fn redo_tablespace(record: *mut XLogReaderState) {
     }
 }
 
-fn prepare_for(deletes: &[Locator], record_end: Lsn) {
+fn prepare_for(deletes: &[Locator], xid: u32, record_end: Lsn) {
     if deletes.is_empty() {
         return;
     }
@@ -69,12 +100,21 @@ fn prepare_for(deletes: &[Locator], record_end: Lsn) {
     });
     Counter::ReplayedDrops.add(spared_scan.into());
     fault::point("replay_measured");
-    if !spared_scan || blocks * BLOCK >= files::SMALL {
-        match leave_big_files_to_worker(deletes, record_end) {
-            // Until a standby is consistent, and in crash recovery, there is never a worker.
-            Ok(()) | Err(Fallback::NoWorker) => {}
-            Err(reason) => fallbacks::count(reason, deletes),
-        }
+    let label = label(xid);
+    let graves = match spared_scan && blocks * BLOCK < files::SMALL {
+        true => vec![Grave { bytes: blocks * BLOCK, ..files::grave_of(deletes[0]) }],
+        // A file may be gone, if this record has been replayed before.
+        false => deletes.iter().filter_map(|&one| files::measure(one).ok()).collect(),
+    };
+    let refusal = match leave_big_files_to_worker(&graves, label, record_end) {
+        Ok(true) => return,
+        Ok(false) => Refusal::Because("replay frees small files at once"),
+        // Until a standby is consistent, and in crash recovery, there is never a worker.
+        Err(Fallback::NoWorker) => Refusal::Because(Fallback::NoWorker.reason()),
+        Err(reason) => Refusal::Fallback(reason),
+    };
+    if !graves.is_empty() {
+        outcome::left_to_core(&graves, &vec![label; graves.len()], refusal);
     }
 }
 
@@ -83,24 +123,30 @@ fn prepare_for(deletes: &[Locator], record_end: Lsn) {
 ///
 /// A sequence loses its storage under a lock that is not logged. It has a block in each of two forks
 /// at most, and is left to `xact_redo_commit`, which first tells its readers of the new storage.
-fn leave_big_files_to_worker(deletes: &[Locator], record_end: Lsn) -> Result<(), Fallback> {
-    // A file may be gone, if this record has been replayed before.
-    let graves = deletes.iter().filter_map(|&locator| files::measure(locator).ok());
-    let is_big = |grave: &Grave| grave.worth_renaming && grave.bytes > 2 * BLOCK;
-    let offer = Offer::new(graves.filter(is_big).collect(), space::room).ok();
-    let Some(offer) = offer.filter(|offer| !offer.graves().is_empty()) else { return Ok(()) };
+///
+/// Returns whether there were any.
+fn leave_big_files_to_worker(
+    graves: &[Grave],
+    label: Label,
+    record_end: Lsn,
+) -> Result<bool, Fallback> {
+    let is_big = |grave: &&Grave| grave.worth_renaming && grave.bytes > 2 * BLOCK;
+    let big: Vec<_> = graves.iter().filter(is_big).copied().collect();
+    if big.is_empty() {
+        return Ok(false);
+    }
+    let offer = files::offer(big.clone()).map_err(|_| Fallback::Error)?;
     shared::read(|graveyard| graveyard.check(&offer, process::now(), &settings::current()))?;
 
     // SAFETY: the record deletes these, and its replay comes next.
-    let mut reaping = unsafe { Reaping::begin(offer.graves().to_vec(), record_end) };
+    let mut reaping = unsafe { Reaping::begin(big, record_end) };
     fault::point("replay_flushed");
     reaping.sweep.run_in_recovery();
-    for reaped in reaping.flatten() {
-        fault::point("replay_renamed");
-        Counter::GravesReaped.add(1);
-        if !shared::admit_reaped(reaped.trash, Label { cause: Cause::Replay, name: None }) {
-            trash::free(reaped.trash);
-        }
-    }
-    Ok(())
+    let renamed = reaping.flatten().inspect(|_| fault::point("replay_renamed"));
+    let trash: Vec<_> = renamed.map(|reaped| reaped.trash).collect();
+    let labels = vec![label; trash.len()];
+    Counter::GravesReaped.add(trash.len() as u64);
+    outcome::deferred(&trash, &labels);
+    shared::admit_reaped(&trash, &labels).into_iter().for_each(trash::free);
+    Ok(true)
 }

@@ -16,9 +16,12 @@ impl Name {
     /// # Safety
     /// `text` must be a C string.
     pub(super) unsafe fn copy(text: *const c_char) -> Self {
-        let mut name = Self::EMPTY;
         // SAFETY: by the caller's promise.
-        let bytes = unsafe { CStr::from_ptr(text) }.to_bytes();
+        Self::new(unsafe { CStr::from_ptr(text) }.to_bytes())
+    }
+
+    pub fn new(bytes: &[u8]) -> Self {
+        let mut name = Self::EMPTY;
         let length = bytes.len().min(name.0.len() - 1);
         name.0[..length].copy_from_slice(&bytes[..length]);
         name
@@ -91,6 +94,38 @@ impl Class {
 
     pub fn kind(&self) -> u8 {
         self.0.relkind as u8
+    }
+
+    /// Whether this transaction made the relation, which this backend has locked.
+    pub fn is_new(&self) -> bool {
+        // SAFETY: the caller is in a transaction, and the entry is read while it is referenced.
+        unsafe {
+            pg_sys::RelationIdGetRelation(self.0.oid).as_mut().is_some_and(|entry| {
+                let is_new = entry.rd_createSubid != 0;
+                pg_sys::RelationClose(entry);
+                is_new
+            })
+        }
+    }
+
+    pub fn is_index(&self) -> bool {
+        self.kind() == pg_sys::RELKIND_INDEX
+    }
+
+    pub fn is_in_toast_schema(&self) -> bool {
+        self.0.relnamespace.to_u32() == pg_sys::PG_TOAST_NAMESPACE
+    }
+
+    /// `create_toast_table` and `finish_heap_swap` put the table's OID into this one's name.
+    pub fn table_of_toast(&self) -> Option<Oid> {
+        let name = self.is_in_toast_schema().then(|| self.name())?;
+        let number = str::from_utf8(name.bytes()).ok()?.strip_prefix("pg_toast_")?;
+        number.parse::<u32>().ok().map(Oid::from)
+    }
+
+    /// That of the table which is being rewritten, if this is the transient one.
+    pub fn lasting_id(&self) -> Oid {
+        Some(self.0.relrewrite).filter(|&oid| oid != Oid::INVALID).unwrap_or(self.0.oid)
     }
 
     pub fn is_temporary(&self) -> bool {

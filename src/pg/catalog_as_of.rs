@@ -1,4 +1,4 @@
-//! A table's rows of pg_class, as they were before this transaction's latest commands changed them.
+//! The catalogs as they were before this transaction's latest commands changed them.
 
 use std::ffi::c_int;
 
@@ -11,10 +11,10 @@ use super::catalog::Class;
 pub struct CatalogAsOf(CommandId);
 
 /// A column of OIDs in a catalog, and the index on it.
-struct Key {
-    catalog: Oid,
-    column: u32,
-    index: u32,
+pub(super) struct Key {
+    pub catalog: Oid,
+    pub column: u32,
+    pub index: u32,
 }
 
 const CLASS_BY_OID: Key = Key {
@@ -29,10 +29,26 @@ const INDEX_BY_TABLE: Key = Key {
     index: pg_sys::IndexIndrelidIndexId,
 };
 
+const INDEX_BY_OID: Key = Key {
+    catalog: pg_sys::IndexRelationId,
+    column: pg_sys::Anum_pg_index_indexrelid,
+    index: pg_sys::IndexRelidIndexId,
+};
+
 impl CatalogAsOf {
     pub fn now() -> Self {
         // SAFETY: reads a process-local variable.
         Self(unsafe { pg_sys::GetCurrentCommandId(false) })
+    }
+
+    /// Also sees what the running command has written.
+    pub fn next() -> Self {
+        Self(Self::now().0 + 1)
+    }
+
+    pub fn table_of_index(self, index: Oid) -> Option<Oid> {
+        // SAFETY: that is the type of pg_index's rows.
+        unsafe { self.rows::<FormData_pg_index>(INDEX_BY_OID, index) }.pop().map(|row| row.indrelid)
     }
 
     /// A table, its indexes, its TOAST table and that one's index. Other transactions' changes show
@@ -52,14 +68,26 @@ impl CatalogAsOf {
         all
     }
 
-    fn class(self, relation: Oid) -> Option<Class> {
+    pub fn class(self, relation: Oid) -> Option<Class> {
         // SAFETY: that is the type of pg_class's rows.
         unsafe { self.rows::<FormData_pg_class>(CLASS_BY_OID, relation) }.pop().map(Class)
     }
 
     /// # Safety
     /// Each row of the key's catalog must begin with a `Row`.
-    unsafe fn rows<Row>(self, key: Key, value: Oid) -> Vec<Row> {
+    pub(super) unsafe fn rows<Row>(self, key: Key, value: Oid) -> Vec<Row> {
+        // SAFETY: by the caller's promise.
+        self.scan(key, value, |row, _| unsafe {
+            pg_sys::heap_tuple_get_struct::<Row>(row).read_unaligned()
+        })
+    }
+
+    pub(super) fn scan<Row>(
+        self,
+        key: Key,
+        value: Oid,
+        mut read: impl FnMut(pg_sys::HeapTuple, pg_sys::TupleDesc) -> Row,
+    ) -> Vec<Row> {
         const LOCK: c_int = pg_sys::AccessShareLock as c_int;
         let mut test = pg_sys::ScanKeyData::default();
         let mut rows = Vec::new();
@@ -74,7 +102,7 @@ impl CatalogAsOf {
             let scan =
                 pg_sys::systable_beginscan(catalog, key.index.into(), true, snapshot, 1, &mut test);
             while let Some(row) = pg_sys::systable_getnext(scan).as_mut() {
-                rows.push(pg_sys::heap_tuple_get_struct::<Row>(row).read_unaligned());
+                rows.push(read(row, (*catalog).rd_att));
             }
             pg_sys::systable_endscan(scan);
             pg_sys::UnregisterSnapshot(snapshot);

@@ -65,6 +65,13 @@ pub fn locator_of(relation: &pg_sys::RelationData) -> Locator {
     }
 }
 
+pub fn set_locator(relation: &mut pg_sys::RelationData, locator: Locator) {
+    cfg_select! {
+        feature = "pg15" => { relation.rd_node = to_core(locator) }
+        _ => { relation.rd_locator = to_core(locator) }
+    }
+}
+
 /// The subtransaction that last gave the relation new storage.
 pub fn new_storage_subid(relation: &pg_sys::RelationData) -> SubTransactionId {
     cfg_select! {
@@ -316,14 +323,40 @@ pub fn wait_event(name: &CStr) -> u32 {
     }
 }
 
+cfg_select! {
+    any(feature = "pg15", feature = "pg16") => { use pg_sys::ShmemVariableCache as TransamVariables; }
+    _ => { use pg_sys::TransamVariables; }
+}
+
+/// The oldest transaction that the commit log knows.
+pub fn oldest_clog_xid() -> u32 {
+    // SAFETY: an aligned word in shared memory.
+    unsafe { (&raw const (*TransamVariables).oldestClogXid).read_volatile() }.into()
+}
+
+/// The next value of a sort whose type is passed by value, and has no NULL.
+pub unsafe fn tuplesort_next(sort: *mut pg_sys::Tuplesortstate, value: &mut pg_sys::Datum) -> bool {
+    let (mut is_null, none) = (false, std::ptr::null_mut());
+    // SAFETY: the caller passes a sort that has been performed.
+    unsafe {
+        cfg_select! {
+            feature = "pg15" => { pg_sys::tuplesort_getdatum(sort, true, value, &mut is_null, none) }
+            _ => { pg_sys::tuplesort_getdatum(sort, true, false, value, &mut is_null, none) }
+        }
+    }
+}
+
+/// After an error in the middle of a write. From 16 on, the resource owner sees to it.
+pub unsafe fn abort_buffer_io() {
+    #[cfg(feature = "pg15")]
+    // SAFETY: the caller has released its lightweight locks, and still has the pin.
+    unsafe {
+        pg_sys::AbortBufferIO()
+    }
+}
+
 #[cfg(feature = "fault_points")]
 pub fn set_next_oid(oid: Oid) {
     // SAFETY: a plain store into shared memory; the calling test allocates no OID meanwhile.
-    unsafe {
-        let variables = cfg_select! {
-            any(feature = "pg15", feature = "pg16") => { pg_sys::ShmemVariableCache }
-            _ => { pg_sys::TransamVariables }
-        };
-        (*variables).nextOid = oid;
-    }
+    unsafe { (*TransamVariables).nextOid = oid }
 }

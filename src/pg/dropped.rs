@@ -8,10 +8,13 @@ use pgrx::pg_sys::InvalidBlockNumber;
 use rustc_hash::FxHashSet;
 
 use super::smgr::{self, FORKS};
-use super::{Locator, Lsn, bufmgr, compat, fake_recovery, wal};
+use super::{Locator, Lsn, bufmgr, compat, fake_recovery, wal, write_buffer};
 
 /// Reading this many descriptors takes about as long as one eviction.
 const DESCRIPTORS_PER_EVICTION: usize = 64;
+
+/// And writing a buffer about as long as this many.
+const EVICTIONS_PER_WRITE: usize = 4;
 
 pub struct Dropped {
     storage: Vec<Locator>,
@@ -35,7 +38,8 @@ impl Dropped {
             filter[word] |= bit;
         }
         let set = self.storage.iter().copied().collect();
-        Sweep { storage: self.storage.into_iter(), set, filter, next_buffer: 0 }
+        let (storage, written) = (self.storage.into_iter(), FxHashSet::default());
+        Sweep { storage, set, written, filter, next_buffer: 0 }
     }
 }
 
@@ -45,6 +49,8 @@ pub struct Sweep {
     storage: std::vec::IntoIter<Locator>,
     /// Less the storage that was found pinned.
     set: FxHashSet<Locator>,
+    /// The storage whose main fork must reach its files first.
+    written: FxHashSet<Locator>,
     /// A bit for the low half of each file number. Nearly all descriptors fail this test, which
     /// keeps the sweep at the speed of memory.
     filter: Box<[u64; 1024]>,
@@ -60,15 +66,26 @@ impl Sweep {
         self.next_buffer == bufmgr::size()
     }
 
-    /// Evicts up to `batch_size` buffers, and returns how many.
-    pub fn run_batch(&mut self, batch_size: usize) -> u64 {
+    /// Has the dirty buffers of a main fork written before they are discarded.
+    pub fn write_out(&mut self, locator: Locator) {
+        assert_eq!(self.next_buffer, 0);
+        self.written.insert(locator);
+    }
+
+    /// Evicts up to `batch_size` buffers, and returns how many. `write_failed` is told of storage
+    /// that is about to lose a page which its files lack.
+    pub fn run_batch(
+        &mut self,
+        batch_size: usize,
+        mut write_failed: impl FnMut(Locator, String),
+    ) -> u64 {
         let limit = bufmgr::size().min(self.next_buffer + batch_size * DESCRIPTORS_PER_EVICTION);
         let range = std::mem::replace(&mut self.next_buffer, limit)..limit;
         let may_be_dropped = |number| {
             let (word, bit) = filter_position(number);
             self.filter[word] & bit != 0
         };
-        let mut evicted = 0;
+        let (mut evicted, mut effort) = (0, 0);
         for (buffer, tag) in bufmgr::tags(range, may_be_dropped) {
             let is_a_block = FORKS.contains(&tag.fork) && tag.block != InvalidBlockNumber;
             if is_a_block && self.set.contains(&tag.locator) {
@@ -77,10 +94,20 @@ impl Sweep {
                     self.set.remove(&tag.locator);
                     continue;
                 }
+                if tag.fork == FORKS[0]
+                    && self.written.contains(&tag.locator)
+                    && write_buffer::is_dirty(buffer)
+                {
+                    effort += EVICTIONS_PER_WRITE;
+                    if let Err(error) = write_buffer::write(buffer, tag) {
+                        self.written.remove(&tag.locator);
+                        write_failed(tag.locator, error);
+                    }
+                }
                 // SAFETY: even if the tag is torn, this copy of it names a block of dropped storage.
                 unsafe { fake_recovery::discard_block(tag.locator, tag.fork, tag.block) };
-                evicted += 1;
-                if evicted == batch_size as u64 {
+                (evicted, effort) = (evicted + 1, effort + 1);
+                if effort >= batch_size {
                     self.next_buffer = buffer + 1;
                     break;
                 }

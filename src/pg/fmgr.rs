@@ -39,6 +39,8 @@ pub trait SqlType {
 
 /// A `timestamptz`.
 pub struct Timestamp(pub i64);
+/// An `xid8`.
+pub struct Xid(pub u64);
 /// A `text`, in this database's encoding.
 pub struct Text(pub Vec<u8>);
 
@@ -59,6 +61,7 @@ sql_types! {
     i32: INT4OID = |number| number;
     u64: INT8OID = |number| number as i64;
     Timestamp: TIMESTAMPTZOID = |time| time.0;
+    Xid: XID8OID = |xid| xid.0;
     &str: TEXTOID = |ascii| text(ascii.as_bytes());
     Text: TEXTOID = |bytes| text(&bytes.0);
 }

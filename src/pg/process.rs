@@ -48,6 +48,19 @@ pub fn expects_a_worker() -> bool {
     unsafe { pg_sys::IsUnderPostmaster && !pg_sys::proc_exit_inprogress }
 }
 
+pub fn is_client_backend() -> bool {
+    // SAFETY: set once, as the process starts.
+    unsafe { pg_sys::MyBackendType == pg_sys::BackendType::B_BACKEND }
+}
+
+pub fn is_logical_replication_worker() -> bool {
+    unsafe extern "C" {
+        fn IsLogicalWorker() -> bool;
+    }
+    // SAFETY: tests a process-local pointer.
+    unsafe { IsLogicalWorker() }
+}
+
 pub fn is_our_worker() -> bool {
     // SAFETY: a background worker's entry is set before its code runs, and names it by a C string.
     unsafe {
@@ -145,6 +158,16 @@ pub fn on_exit(callback: fn()) {
     }
     // SAFETY: `call` expects exactly this argument.
     unsafe { pg_sys::before_shmem_exit(Some(call), (callback as usize).into()) }
+}
+
+/// For the postmaster: runs `callback` once its children are gone, at a shutdown and after a crash.
+pub fn on_end_of_shared_memory(callback: fn()) {
+    unsafe extern "C-unwind" fn call(_code: c_int, callback: pg_sys::Datum) {
+        // SAFETY: the datum was made from a `fn()`, and `shmem_exit` calls this directly.
+        unsafe { super::report::guarded(std::mem::transmute::<usize, fn()>(callback.value())) }
+    }
+    // SAFETY: `call` expects exactly this argument. A child forgets it, in `on_exit_reset`.
+    unsafe { pg_sys::on_shmem_exit(Some(call), (callback as usize).into()) }
 }
 
 /// Shows `activity` in the `query` column of pg_stat_activity.

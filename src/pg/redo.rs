@@ -8,6 +8,7 @@ pub type Redo = unsafe extern "C-unwind" fn(*mut XLogReaderState);
 
 pub enum Manager {
     Transaction = RmgrIds::RM_XACT_ID as isize,
+    Database = RmgrIds::RM_DBASE_ID as isize,
     Tablespace = RmgrIds::RM_TBLSPC_ID as isize,
 }
 
@@ -60,5 +61,29 @@ pub unsafe fn dropped_tablespace(record: *mut XLogReaderState) -> Option<u32> {
         let (info, data) = contents(record);
         (u32::from(info) & !pg_sys::XLR_INFO_MASK == pg_sys::XLOG_TBLSPC_DROP)
             .then(|| data.cast::<pg_sys::xl_tblspc_drop_rec>().read_unaligned().ts_id.to_u32())
+    }
+}
+
+/// The id in a record's header, or 0.
+///
+/// # Safety
+/// `record` must be the record that is being replayed.
+pub unsafe fn xid_of(record: *mut XLogReaderState) -> u32 {
+    // SAFETY: by the caller's promise.
+    unsafe { (*(*record).record).header.xl_xid.into() }
+}
+
+/// The database whose folders a record removes, and their tablespaces.
+///
+/// # Safety
+/// `record` must be the database record that is being replayed.
+pub unsafe fn dropped_database(record: *mut XLogReaderState) -> Option<(u32, Vec<u32>)> {
+    const XLOG_DBASE_DROP: u32 = 0x20;
+    // SAFETY: `xl_dbase_drop_rec` is the database, a count, and that many tablespaces.
+    unsafe {
+        let (info, data) = contents(record);
+        let word = |index: u32| data.cast::<u32>().add(index as usize).read_unaligned();
+        (u32::from(info) & !pg_sys::XLR_INFO_MASK == XLOG_DBASE_DROP)
+            .then(|| (word(0), (2..2 + word(1)).map(word).collect()))
     }
 }

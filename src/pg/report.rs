@@ -87,6 +87,11 @@ impl Report {
             .execute();
     }
 
+    /// A WARNING that the client gets too.
+    pub fn warn_client(self) {
+        self.emit(pg_sys::WARNING);
+    }
+
     pub fn raise(self) {
         self.emit(pg_sys::PGERROR);
     }
@@ -166,12 +171,16 @@ pub fn tells_of_full_disk(error: &pg_sys::ErrorData) -> bool {
         libc::EDQUOT => error.elevel >= pg_sys::PGERROR as c_int,
         _ => false,
     };
-    // SAFETY: a process-local pointer; `errstart` gives each report a domain, which is a C string.
+    // SAFETY: `errstart` gives each report a domain, and `errfinish` a file, or none.
+    let starts = |text: *const c_char, start: &[u8]| {
+        !text.is_null() && unsafe { CStr::from_ptr(text) }.to_bytes().starts_with(start)
+    };
+    // Shared memory that runs out is no disk.
+    // SAFETY: reads a process-local pointer.
     is_full
-        && unsafe {
-            !pg_sys::MyProc.is_null()
-                && CStr::from_ptr(error.domain).to_bytes().starts_with(b"postgres")
-        }
+        && starts(error.domain, b"postgres")
+        && !starts(error.filename, b"dsm_impl")
+        && !unsafe { pg_sys::MyProc }.is_null()
 }
 
 /// An ERROR of core travels through Rust frames as a panic. It is no bug, and so gets no backtrace

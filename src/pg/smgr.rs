@@ -15,18 +15,31 @@ pub const FORKS: [Fork; 4] = [0, 1, 2, 3];
 /// What each fork adds to a file's name.
 pub const FORK_SUFFIXES: [&str; 4] = ["", "_fsm", "_vm", "_init"];
 pub const SEGMENT_BYTES: u64 = pg_sys::RELSEG_SIZE as u64 * BLOCK;
-pub const DEFAULT_TABLESPACE: u32 = pg_sys::DEFAULTTABLESPACE_OID.to_u32();
+pub const GLOBAL_TABLESPACE: u32 = pg_sys::GLOBALTABLESPACE_OID.to_u32();
 
-/// The first segment of the main fork, relative to the data directory.
-pub fn path(locator: Locator) -> PathBuf {
+/// The folder of the storage's database in its tablespace, relative to the data directory.
+pub fn directory(locator: Locator) -> PathBuf {
     // SAFETY: core returns a new C string, which is copied before it is freed.
     unsafe {
         let directory = pg_sys::GetDatabasePath(locator.database.into(), locator.tablespace.into());
-        let mut path = to_path(CStr::from_ptr(directory));
+        let path = to_path(CStr::from_ptr(directory));
         pg_sys::pfree(directory.cast());
-        path.push(locator.number.to_string());
         path
     }
+}
+
+/// The first segment of the main fork.
+pub fn path(locator: Locator) -> PathBuf {
+    let mut path = directory(locator);
+    path.push(locator.number.to_string());
+    path
+}
+
+/// Those that databases can use, by the data directory.
+pub fn tablespaces() -> Vec<u32> {
+    let links = std::fs::read_dir("pg_tblspc").into_iter().flatten().flatten();
+    let others = links.filter_map(|link| link.file_name().to_str()?.parse().ok());
+    [pg_sys::DEFAULTTABLESPACE_OID.to_u32()].into_iter().chain(others).collect()
 }
 
 /// A tablespace's `pgsql_tmp` directory, which may not exist yet.
@@ -102,6 +115,17 @@ pub unsafe fn copy_locators((array, count): (*mut RelFileLocator, c_int)) -> Vec
         .map(|index| unsafe { array.add(index).read() })
         .map(compat::from_core)
         .collect()
+}
+
+/// Puts storage on core's list, to be deleted if the current transaction commits.
+///
+/// # Safety
+/// It must belong to no relation, and be on no other list of deletes.
+pub unsafe fn delete_at_commit(locator: Locator) {
+    let mut entry = pg_sys::RelationData { rd_backend: -1, ..Default::default() };
+    compat::set_locator(&mut entry, locator);
+    // SAFETY: `RelationDropStorage` reads these two fields, and finds no handle to close.
+    unsafe { pg_sys::RelationDropStorage(&mut entry) }
 }
 
 /// Takes one delete off core's list, which it walks whole.

@@ -21,6 +21,19 @@ pub fn has_xid() -> bool {
     unsafe { GetCurrentTransactionIdIfAny() != pg_sys::InvalidTransactionId }
 }
 
+pub fn assign_xid() {
+    // SAFETY: the caller is in a transaction.
+    unsafe { pg_sys::GetCurrentTransactionId() };
+}
+
+pub fn can_be_prepared() -> bool {
+    unsafe extern "C" {
+        static max_prepared_xacts: std::ffi::c_int;
+    }
+    // SAFETY: reads a setting.
+    unsafe { max_prepared_xacts > 0 }
+}
+
 pub fn is_block() -> bool {
     // SAFETY: reads process-local state.
     unsafe { pg_sys::IsTransactionBlock() || pg_sys::IsSubTransaction() }

@@ -13,6 +13,7 @@ pub struct Command(u16);
 
 impl Command {
     pub const ROLLBACK: Self = Self(CommandTag::CMDTAG_ROLLBACK as u16);
+    pub const DROP_DATABASE: Self = Self(CommandTag::CMDTAG_DROP_DATABASE as u16);
     pub const TRUNCATE: Self = Self(CommandTag::CMDTAG_TRUNCATE_TABLE as u16);
 
     /// # Safety
@@ -38,6 +39,8 @@ pub enum Statement {
     Rebuild,
     CreateDeleteRowsTable(Name),
     CreateDatabaseByFileCopy,
+    /// COMMIT PREPARED or ROLLBACK PREPARED.
+    FinishPrepared,
     MoveDatabase {
         name: Name,
         to: Name,
@@ -54,6 +57,15 @@ impl Statement {
             match (*node).type_ {
                 NodeTag::T_TruncateStmt => Self::Truncate,
                 NodeTag::T_AlterSeqStmt => Self::AlterSequence,
+                NodeTag::T_TransactionStmt => {
+                    use pg_sys::TransactionStmtKind::*;
+                    match (*node.cast::<pg_sys::TransactionStmt>()).kind {
+                        TRANS_STMT_COMMIT_PREPARED | TRANS_STMT_ROLLBACK_PREPARED => {
+                            Self::FinishPrepared
+                        }
+                        _ => Self::Other,
+                    }
+                }
                 NodeTag::T_ReindexStmt | NodeTag::T_AlterTableStmt => Self::Rebuild,
                 NodeTag::T_VacuumStmt | NodeTag::T_ClusterStmt | NodeTag::T_RefreshMatViewStmt => {
                     Self::Rebuild

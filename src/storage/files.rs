@@ -20,7 +20,7 @@ use crate::stats::warn_of_error;
 /// Below this size, freeing a file at once costs less than renaming it.
 pub const SMALL: u64 = MB;
 
-fn segment_path(main: &Path, fork_suffix: &str, segment: u64) -> PathBuf {
+pub fn segment_path(main: &Path, fork_suffix: &str, segment: u64) -> PathBuf {
     let mut path = main.as_os_str().to_owned();
     path.push(fork_suffix);
     if segment > 0 {
@@ -29,9 +29,20 @@ fn segment_path(main: &Path, fork_suffix: &str, segment: u64) -> PathBuf {
     path.into()
 }
 
-/// Measures storage that is dropped now, and the room on its disks.
-pub fn offer(deletes: &[Locator]) -> io::Result<Offer> {
-    Offer::new(deletes.iter().copied().map(measure).collect::<io::Result<_>>()?, space::room)
+/// Reads the room on the disks of measured graves.
+pub fn offer(graves: Vec<Grave>) -> io::Result<Offer> {
+    Offer::new(graves, space::room)
+}
+
+/// A grave that is born now, and is not yet measured.
+pub fn grave_of(locator: Locator) -> Grave {
+    Grave { locator, dropped_at: process::timestamp(), born: process::now(), ..Grave::default() }
+}
+
+/// The size of the main fork alone.
+pub fn main_fork_size(locator: Locator) -> u64 {
+    let main = smgr::path(locator);
+    fork_size(|segment| fs::metadata(segment_path(&main, "", segment)).map_or(0, |file| file.len()))
 }
 
 /// The grave of storage that is dropped now.
@@ -50,16 +61,7 @@ pub fn measure(locator: Locator) -> io::Result<Grave> {
     let worth_renaming = is_worth_renaming(&first);
     let bytes =
         if worth_renaming { FORK_SUFFIXES.iter().map(fork_bytes).sum() } else { first.len() };
-    let (dropped_at, born) = (process::timestamp(), process::now());
-    Ok(Grave {
-        locator,
-        bytes,
-        device: first.dev(),
-        worth_renaming,
-        dropped_at,
-        born,
-        ..Grave::default()
-    })
+    Ok(Grave { bytes, device: first.dev(), worth_renaming, ..grave_of(locator) })
 }
 
 /// `mdunlink` would truncate the file, and with it what another link to it holds.

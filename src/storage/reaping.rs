@@ -5,6 +5,7 @@ use graveyard::grave::Grave;
 use super::files;
 use crate::pg::Lsn;
 use crate::pg::dropped::{Dropped, Pinned, Sweep, Swept};
+use crate::undo;
 
 /// Once its sweep is done, it renames one grave's big files for each item that is taken.
 pub struct Reaping {
@@ -27,7 +28,12 @@ impl Reaping {
         let storage = graves.iter().map(|grave| grave.locator).collect();
         // SAFETY: by the caller's promise.
         let dropped = unsafe { Dropped::new(storage, record_end) };
-        Self { sweep: dropped.flush(), graves: graves.into_iter() }
+        let mut sweep = dropped.flush();
+        graves
+            .iter()
+            .filter(|grave| grave.kept.is_some())
+            .for_each(|grave| sweep.write_out(grave.locator));
+        Self { sweep, graves: graves.into_iter() }
     }
 }
 
@@ -37,6 +43,7 @@ impl Iterator for Reaping {
     fn next(&mut self) -> Option<Self::Item> {
         let (swept, grave) = (self.sweep.next_swept()?, self.graves.next()?);
         Some(swept.map(|swept| {
+            let grave = undo::keeper::put_aside(&swept, grave);
             let (trash, bytes_in_place) = files::rename(&swept, &grave);
             Reaped { swept, bytes_in_place, trash }
         }))

@@ -56,9 +56,7 @@ pub fn find_in(tablespace: u32) -> Vec<Grave> {
 
 /// The same for all tablespaces.
 pub fn find_all() -> Vec<Grave> {
-    let links = fs::read_dir("pg_tblspc").into_iter().flatten().flatten();
-    let tablespaces = links.filter_map(|link| link.file_name().to_str()?.parse().ok());
-    tablespaces.chain([smgr::DEFAULT_TABLESPACE]).flat_map(find_in).collect()
+    smgr::tablespaces().into_iter().flat_map(find_in).collect()
 }
 
 #[cfg(test)]

@@ -6,9 +6,10 @@ use super::steps::Worker;
 use crate::label::Label;
 use crate::pg::checkpoint::Delayer;
 use crate::pg::process;
-use crate::shared;
+use crate::pg::report::Report;
 use crate::stats::Counter;
 use crate::storage::trash;
+use crate::{settings, shared, undo};
 
 pub fn begin() {
     process::start_as_worker();
@@ -20,8 +21,16 @@ pub fn begin() {
 
     let leftovers = trash::find_all();
     shared::as_worker(|graveyard| graveyard.enter(Delayer::lend_myself(), process::now()));
-    let no_room = leftovers.into_iter().filter(|&grave| !shared::admit_reaped(grave, Label::NONE));
+    let no_room =
+        leftovers.into_iter().flat_map(|grave| shared::admit_reaped(&[grave], &[Label::NONE]));
     no_room.for_each(trash::free);
+    let switch = if settings::enabled() { "on" } else { "off" };
+    Report::new(format!(
+        "lazy_drop {} has started, and lazy_drop.enabled is {switch}",
+        env!("CARGO_PKG_VERSION")
+    ))
+    .log();
+    undo::keeper::begin();
 }
 
 /// Reaps what is left, since no one delays checkpoints once the worker is gone (invariant 2).
@@ -46,12 +55,16 @@ fn finish() {
         std::thread::sleep(plan.sleep.min(Duration::from_millis(2)));
     }
 
+    if !orphaned {
+        undo::keeper::finish();
+    }
+
     // A stopping server should not wait for the disk: the postmaster removes the files when it
     // starts. Otherwise they go now, since no one watches the free space meanwhile (invariant 7).
     if !orphaned && !process::server_is_stopping() {
         trash::find_all().into_iter().for_each(trash::free);
     }
-    shared::as_worker(|graveyard| graveyard.forget_reaped_graves());
+    shared::end_graves(|graveyard| graveyard.forget_reaped_graves());
     leave();
 }
 

@@ -1,6 +1,6 @@
 //! The background worker. It decides nothing: it carries out the steps of `graveyard::planner`.
 
-mod job;
+pub mod job;
 mod life;
 mod round;
 mod shrink;
@@ -17,6 +17,7 @@ use pgrx::pg_sys;
 use self::steps::Worker;
 use crate::pg::process;
 use crate::pg::report::guarded;
+use crate::undo;
 
 pub fn register() {
     BackgroundWorkerBuilder::new("lazy_drop worker")
@@ -55,6 +56,7 @@ fn run() {
         let (activity, sleep) = worker
             .tick()
             .map_or((Activity::Idle, None), |(_, plan)| (plan.activity, Some(plan.sleep)));
+        let sleep = sleep.into_iter().chain(undo::keeper::tick()).min();
         let (query, wait_event) = names(activity);
         if shown.replace(activity) != Some(activity) {
             process::show_activity(query, !matches!(activity, Activity::Idle | Activity::Paused));

@@ -12,7 +12,7 @@ use crate::pg::report::Report;
 use crate::pg::{GB, MB, process, smgr};
 use crate::stats::{self, Counter, Warning, warn_of_error};
 use crate::storage::reaping::Reaping;
-use crate::{fault, shared};
+use crate::{fault, shared, undo};
 
 pub struct Round {
     reaping: Reaping,
@@ -22,6 +22,7 @@ pub struct Round {
     count: usize,
     bytes: u64,
     buffers: u64,
+    in_trash: u64,
 }
 
 impl Round {
@@ -42,11 +43,17 @@ impl Round {
             began,
             bytes,
             buffers: 0,
+            in_trash: 0,
         })
     }
 
     pub fn sweep(&mut self, evictions: usize) -> Outcome {
-        let evicted = self.reaping.sweep.run_batch(evictions);
+        let evicted = self.reaping.sweep.run_batch(evictions, |locator, error| {
+            let mut graves = self.graves.as_slice().iter().map(|(_, grave)| grave);
+            graves
+                .find(|grave| grave.locator == locator)
+                .inspect(|grave| undo::keeper::give_up(grave, &error));
+        });
         self.buffers += evicted;
         Counter::BuffersEvicted.add(evicted);
         Counter::Batches.add(1);
@@ -84,9 +91,8 @@ impl Round {
         Counter::BytesFreed.add(freed);
         Counter::Rounds.add(self.is_reaped().into());
         fault::point("unlinked");
-        shared::as_worker(|graveyard| {
-            trash.iter().for_each(|(id, trash)| graveyard.finish_unlink(*id, trash))
-        });
+        self.in_trash += trash.iter().map(|(_, grave)| grave.bytes).sum::<u64>();
+        shared::end_graves(|graveyard| graveyard.finish_unlink(&trash));
         by_device
     }
 
@@ -100,9 +106,9 @@ impl Round {
         let (Self { count: graves, bytes, buffers, .. }, took) =
             (&self, process::now() - self.began);
         if took >= Duration::from_secs(10) || *bytes >= GB || *graves >= 10_000 {
-            let (megabytes, seconds) = (bytes / MB, took.as_secs_f64());
+            let (megabytes, seconds) = (self.in_trash / MB, took.as_secs_f64());
             Report::new(format!(
-                "lazy_drop round complete: graves={graves} buffers={buffers} size={megabytes} MB time={seconds:.3} s"
+                "lazy_drop round complete: graves={graves} buffers={buffers} time={seconds:.3} s; {megabytes} MB are still on disk"
             ))
             .log();
         }

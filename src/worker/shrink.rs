@@ -42,9 +42,7 @@ impl Shrink {
         if shrunk.bytes > 0 {
             fault::point("shrunk");
         }
-        shared::as_worker(|graveyard| {
-            shrunk.graves.iter().for_each(|(id, grave)| graveyard.note_shrunk(*id, grave))
-        });
+        shared::end_graves(|graveyard| graveyard.note_shrunk(&shrunk.graves));
         Some(shrunk)
     }
 }

@@ -172,6 +172,7 @@ fn debian_rsync_with_the_manual_s_exclusion_copies_a_running_cluster() {
     let label: String = session.value("SELECT labelfile FROM pg_backup_stop(false)");
     rsync("pg_wal");
     assert!(!db.graveyard_files().is_empty());
+    restored.create_signal_file("backup_label");
     fs::write(restored.data_dir().join("backup_label"), label).unwrap();
     start_restored(&mut restored, &settings);
     db.check();

@@ -29,11 +29,12 @@ fn every_database_is_served_without_the_extension() {
 }
 
 #[test]
-fn shared_memory_stays_under_16_mb() {
+fn shared_memory_stays_under_32_mb() {
     let db = Cluster::lazy().start();
     assert!(
-        db.value::<u64>("SELECT allocated_size FROM pg_shmem_allocations WHERE name = 'lazy_drop'")
-            < 16_000_000
+        db.value::<u64>(
+            "SELECT sum(allocated_size) FROM pg_shmem_allocations WHERE name LIKE 'lazy_drop%'"
+        ) < 32_000_000
     );
     db.check();
 }

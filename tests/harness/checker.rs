@@ -125,16 +125,17 @@ impl Cluster {
 
     fn relation_files(&self) -> Vec<RelationFile> {
         let databases = self.tablespace_dirs().into_iter().flat_map(|dir| list(&dir));
-        (databases.filter(|dir| name(dir) != "pgsql_tmp").chain([self.data_dir().join("global")]))
-            .flat_map(|dir| list(&dir))
-            .filter_map(|path| {
-                let number = name(&path).split(['.', '_']).next()?.parse::<u32>().ok()?;
-                let relation = path.with_file_name(number.to_string());
-                let relation =
-                    relation.strip_prefix(self.data_dir()).unwrap().display().to_string();
-                Some(RelationFile { relation, bytes: path.metadata().ok()?.len(), path })
-            })
-            .collect()
+        (databases
+            .filter(|dir| !name(dir).starts_with("pgsql_tmp"))
+            .chain([self.data_dir().join("global")]))
+        .flat_map(|dir| list(&dir))
+        .filter_map(|path| {
+            let number = name(&path).split(['.', '_']).next()?.parse::<u32>().ok()?;
+            let relation = path.with_file_name(number.to_string());
+            let relation = relation.strip_prefix(self.data_dir()).unwrap().display().to_string();
+            Some(RelationFile { relation, bytes: path.metadata().ok()?.len(), path })
+        })
+        .collect()
     }
 
     fn live_relations(&self) -> BTreeSet<String> {

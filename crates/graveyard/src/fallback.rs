@@ -15,6 +15,7 @@ pub enum Fallback {
     InUse,
     Error,
     Quota,
+    Prepared,
 }
 
 impl From<Shortage> for Fallback {
@@ -39,6 +40,7 @@ impl Fallback {
             Self::TooMany => "too many relations for a savepoint or beside temporary tables",
             Self::InUse => "a cursor or another transaction may still read the old storage",
             Self::Error => "the hand-over failed",
+            Self::Prepared => "the transaction is prepared",
             Self::Quota => "a quota or lazy_drop.max_pending_size leaves no room",
         }
     }
@@ -60,7 +62,12 @@ impl Fallback {
             Self::TooMany => Some(
                 "Drop fewer relations at once, in a transaction that uses no temporary object.",
             ),
-            Self::Gate | Self::Overdue | Self::Rollback | Self::InUse | Self::Error => None,
+            Self::Gate
+            | Self::Overdue
+            | Self::Rollback
+            | Self::InUse
+            | Self::Error
+            | Self::Prepared => None,
         }
     }
 }

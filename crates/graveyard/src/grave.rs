@@ -1,5 +1,6 @@
 //! A grave: one relation's storage, all forks, whose deletion is already decided.
 
+use std::num::NonZeroU64;
 use std::time::Duration;
 
 use crate::{Locator, Lsn};
@@ -37,6 +38,15 @@ pub struct Grave {
     pub born: Duration,
     /// A position inside the record that dropped it.
     pub record: Lsn,
+    /// Its main fork is written out and put aside, instead of being freed.
+    pub kept: Option<Kept>,
+}
+
+/// Names one heap of a table that can be restored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Kept {
+    pub id: NonZeroU64,
+    pub is_toast: bool,
 }
 
 impl Grave {

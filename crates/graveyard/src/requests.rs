@@ -21,15 +21,14 @@ impl Scope {
         match self {
             Self::BornBy(time) => grave.born <= time,
             Self::ReapedBy(time) => grave.born <= time && !grave.is_reaped(),
-            Self::Database(_) => self.keeps_out(grave) && !grave.is_reaped(),
-            Self::Tablespace(_) => self.keeps_out(grave),
+            Self::Database(_) | Self::Tablespace(_) => self.keeps_out(grave),
         }
     }
 
     fn keeps_out(self, grave: &Grave) -> bool {
         match self {
             Self::BornBy(_) | Self::ReapedBy(_) => false,
-            Self::Database(database) => grave.locator.database == database,
+            Self::Database(database) => grave.locator.database == database && !grave.is_reaped(),
             Self::Tablespace(tablespace) => grave.locator.tablespace == tablespace,
         }
     }

@@ -74,7 +74,7 @@ impl Room {
 
 /// How fast a file system has lately been filled, at its fastest.
 #[derive(Default)]
-pub(crate) struct FillMeter {
+pub struct FillMeter {
     last: Option<(Duration, u64)>,
     pub rate: f64,
 }

@@ -7,7 +7,7 @@ use crate::admission::Offer;
 use crate::checkpoint::{CheckpointDelay, PageWrites, Stage, Verdict, WorkerProcess};
 use crate::fallback::Fallback;
 use crate::grave::{Grave, Record};
-use crate::pending::PendingBytes;
+use crate::pending::{self, PendingBytes};
 use crate::planner::step::TickPlan;
 use crate::queue::{Queue, Slot, SlotId};
 use crate::requests::{DrainRequest, DrainRequests, Scope};
@@ -129,11 +129,12 @@ impl<W: WorkerProcess> Graveyard<W> {
         Ok(offer.graves().iter().map(|&grave| self.queue.add_waiting(grave, record)).collect())
     }
 
-    /// Takes a grave of which only files in the trash are left, if it can.
-    pub fn admit_reaped(&mut self, grave: Grave, now: Duration) -> Option<SlotId> {
-        (self.open && self.queue.has_room_for(1, 1)).then(|| {
+    /// Takes graves of which only files in the trash are left: all of them, or none.
+    pub fn admit_reaped(&mut self, graves: &[Grave], now: Duration) -> Option<Vec<SlotId>> {
+        let tablespaces = pending::of(graves).len();
+        (self.open && self.queue.has_room_for(graves.len(), tablespaces)).then(|| {
             self.wake_idle_worker(now);
-            self.queue.add_reaped(grave)
+            graves.iter().map(|&grave| self.queue.add_reaped(grave)).collect()
         })
     }
 
@@ -301,9 +302,10 @@ impl<W: WorkerProcess> Graveyard<W> {
         grave.record < self.released_before
     }
 
-    /// `trash` is the grave with the files and bytes that are left of it.
-    pub fn finish_unlink(&mut self, id: SlotId, trash: &Grave) {
-        self.queue.finish_unlink(id, trash.renamed, trash.bytes);
+    /// Each comes with the files and bytes that are left of it. Returns those that have ended.
+    pub fn finish_unlink(&mut self, trash: &[(SlotId, Grave)]) -> Vec<SlotId> {
+        trash.iter().for_each(|(id, left)| self.queue.finish_unlink(*id, left.renamed, left.bytes));
+        ended(trash)
     }
 
     pub fn end_round(&mut self) {
@@ -331,11 +333,15 @@ impl<W: WorkerProcess> Graveyard<W> {
         plan.flows.iter().for_each(|&(device, flow)| self.queue.pending.set_flow(device, flow));
     }
 
-    pub fn note_shrunk(&mut self, id: SlotId, grave: &Grave) {
-        match grave.renamed {
-            0 => self.queue.release(id),
-            _ => self.queue.set_bytes(id, grave.bytes),
+    /// Returns those that have ended.
+    pub fn note_shrunk(&mut self, graves: &[(SlotId, Grave)]) -> Vec<SlotId> {
+        for (id, grave) in graves {
+            match grave.renamed {
+                0 => self.queue.release(*id),
+                _ => self.queue.set_bytes(*id, grave.bytes),
+            }
         }
+        ended(graves)
     }
 
     /// Takes no more graves, and takes back from the worker what it had begun.
@@ -350,14 +356,20 @@ impl<W: WorkerProcess> Graveyard<W> {
         self.delay.take().map(|delay| delay.process)
     }
 
-    /// For when the trash has been seen to by its directories.
-    pub fn forget_reaped_graves(&mut self) {
+    /// For when the trash has been seen to by its directories. Returns the slots that are free now.
+    pub fn forget_reaped_graves(&mut self) -> Vec<SlotId> {
         self.queue.take_back();
-        self.queue.take_reaped().into_iter().for_each(|(id, _)| self.queue.release(id));
+        let ids: Vec<_> = self.queue.take_reaped().into_iter().map(|(id, _)| id).collect();
+        ids.iter().for_each(|&id| self.queue.release(id));
+        ids
     }
 
     fn take_back(&mut self, now: Duration) {
         self.queue.take_back();
         self.match_delay_to_graves(now);
     }
+}
+
+fn ended(graves: &[(SlotId, Grave)]) -> Vec<SlotId> {
+    graves.iter().filter(|(_, grave)| grave.renamed == 0).map(|&(id, _)| id).collect()
 }

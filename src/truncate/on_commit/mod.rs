@@ -30,7 +30,9 @@ pub fn on(event: Event) {
             let deletes_rows = was_asked_to_delete_rows(relation);
             REGISTRY.with(|registry| registry.created(relation, deletes_rows))
         }
-        Event::RelationDropped(table) => REGISTRY.with(|registry| registry.suspect(table, false)),
+        Event::RelationDropped { relation: table, .. } => {
+            REGISTRY.with(|registry| registry.suspect(table, false))
+        }
         // As in stock, the rows of an aborted transaction wait for a commit that passes this test.
         Event::BeforeCommit if transaction::touched_temp_objects() => before_commit(),
         Event::Committed if transaction::touched_temp_objects() => committed(),

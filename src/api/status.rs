@@ -1,45 +1,17 @@
-//! The rows behind the views `graveyard` and `stats`.
+//! The row behind the view `stats`.
 
-use graveyard::grave::Phase;
 use graveyard::unpaced::UnpacedReason;
-use pgrx::pg_sys::{Datum, Oid};
+use pgrx::pg_sys::Datum;
 
-use crate::pg::fmgr::{self, Call, Timestamp, foreign_text};
+use crate::pg::fmgr::{self, Call, Timestamp};
 use crate::pg::report::Report;
 use crate::pg::{process, wal};
 use crate::{settings, shared, stats, watchdog};
 
-/// A released function cannot gain columns without losing the views and grants that users have put
-/// on it. So each has a successor with all columns, for whoever may run the first.
+/// The successor of `status`, as `graveyard_rows` is that of `graves`.
 pub fn stats_row(call: Call) -> Result<Datum, Report> {
     fmgr::check_right_to_run(c"status");
     status(call)
-}
-
-pub fn graves(call: Call) -> Result<Datum, Report> {
-    watchdog::look_if_unattended();
-    let mut rows = call.rows();
-    for (grave, label) in shared::graves() {
-        process::check_for_interrupts();
-        let state = match grave.phase {
-            Phase::Waiting => "waiting",
-            Phase::Sweeping => "sweeping",
-            Phase::Unlinking => "unlinking",
-            Phase::Shrinking => "shrinking",
-        };
-        rows.add(&[
-            ("database", Oid::from(grave.locator.database).into()),
-            ("schema", label.name.map(|name| foreign_text(&name.schema, name.encoding)).into()),
-            ("relation", label.name.map(|name| foreign_text(&name.relation, name.encoding)).into()),
-            ("cause", label.cause.name().into()),
-            ("tablespace", Oid::from(grave.locator.tablespace).into()),
-            ("relfilenode", Oid::from(grave.locator.number).into()),
-            ("state", state.into()),
-            ("dropped_at", Timestamp(grave.dropped_at).into()),
-            ("bytes_left", grave.bytes.into()),
-        ]);
-    }
-    Ok(Datum::null())
 }
 
 pub fn status(call: Call) -> Result<Datum, Report> {

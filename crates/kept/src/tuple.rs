@@ -1,0 +1,116 @@
+//! A row version, as `access/htup_details.h` and `varatt.h` lay it out.
+
+use crate::description::Layout;
+use crate::toast::Pointer;
+use crate::{Refusal, Result, ensure, u16_at, u32_at};
+
+/// `SizeofHeapTupleHeader`, and bits of `t_infomask` and `t_infomask2`.
+const HEADER: usize = 23;
+const HEAP_HASNULL: u16 = 0x0001;
+const HEAP_NATTS_MASK: u16 = 0x07ff;
+/// The first bytes of a TOAST pointer: `VARATT_IS_1B_E`, and `VARTAG_ONDISK`.
+const EXTERNAL: u8 = 0x01;
+const ON_DISK: u8 = 18;
+
+const TOO_LONG: Refusal = Refusal::Damaged("a value goes past the end of its row");
+
+pub struct Tuple<'a> {
+    pub(crate) xmin: u32,
+    pub(crate) xmax: u32,
+    pub(crate) infomask: u16,
+    columns: usize,
+    /// Empty if no value is null.
+    present: &'a [u8],
+    data: &'a [u8],
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Field<'a> {
+    Null,
+    /// The whole value, with its header if it has one, aligned as far as the page is.
+    Inline(&'a [u8]),
+    Toasted(Pointer),
+}
+
+impl<'a> Tuple<'a> {
+    #[inline]
+    pub(crate) fn parse(bytes: &'a [u8]) -> Result<Self> {
+        ensure(bytes.len() >= HEADER, "a row is cut short")?;
+        let columns = usize::from(u16_at(bytes, 18) & HEAP_NATTS_MASK);
+        let infomask = u16_at(bytes, 20);
+        let bitmap = if infomask & HEAP_HASNULL == 0 { 0 } else { columns.div_ceil(8) };
+        // A row from before PostgreSQL 12 may have had an OID before its data.
+        let start = usize::from(bytes[22]);
+        ensure(
+            (HEADER + bitmap..=bytes.len()).contains(&start) && start.is_multiple_of(8),
+            "a row has an invalid header",
+        )?;
+        let (xmin, xmax) = (u32_at(bytes, 0), u32_at(bytes, 4));
+        let (present, data) = (&bytes[HEADER..HEADER + bitmap], &bytes[start..]);
+        Ok(Self { xmin, xmax, infomask, columns, present, data })
+    }
+
+    /// Splits the row as `heap_deform_tuple` does. Columns that are younger than it get no field.
+    pub fn split(&self, layouts: &[Layout], fields: &mut Vec<Field<'a>>) -> Result<()> {
+        fields.clear();
+        let layouts = layouts.get(..self.columns);
+        let layouts = layouts.ok_or(Refusal::Damaged("a row has more columns than its table"))?;
+        let mut offset = 0;
+        for (column, &layout) in layouts.iter().enumerate() {
+            let is_null =
+                self.present.get(column / 8).is_some_and(|bits| bits >> (column % 8) & 1 == 0);
+            fields.push(if is_null {
+                Field::Null
+            } else {
+                Field::read(self.data, &mut offset, layout)?
+            });
+        }
+        ensure(offset == self.data.len(), "a row is longer than its values")
+    }
+}
+
+impl<'a> Field<'a> {
+    /// Reads the value at `offset`, or after the padding there, and moves `offset` past it.
+    #[inline]
+    pub fn read(data: &'a [u8], offset: &mut usize, layout: Layout) -> Result<Self> {
+        // A varlena with a header of one byte is not aligned, and that byte is odd.
+        let is_short =
+            |at: usize| layout.length == -1 && data.get(at).is_some_and(|byte| byte & 1 == 1);
+        let mask = usize::from(layout.align) - 1;
+        let start = if is_short(*offset) { *offset } else { (*offset + mask) & !mask };
+        let rest = data.get(start..).ok_or(TOO_LONG)?;
+        let length = match layout.length {
+            -1 => varlena_length(rest)?,
+            -2 => rest.iter().position(|&byte| byte == 0).ok_or(TOO_LONG)? + 1,
+            fixed => fixed as usize,
+        };
+        let value = rest.get(..length).ok_or(TOO_LONG)?;
+        *offset = start + length;
+        match value {
+            [EXTERNAL, _, pointer @ ..] if layout.length == -1 => {
+                Pointer::parse(pointer).map(Self::Toasted)
+            }
+            _ => Ok(Self::Inline(value)),
+        }
+    }
+}
+
+/// `VARSIZE_ANY`. Any other kind of external value would be a pointer into memory.
+#[inline]
+fn varlena_length(bytes: &[u8]) -> Result<usize> {
+    match *bytes {
+        [EXTERNAL, ON_DISK, ..] => Ok(2 + Pointer::SIZE),
+        [EXTERNAL, ..] => Err(Refusal::Damaged("a TOAST pointer is of an unknown kind")),
+        [first, ..] if first & 1 == 1 => Ok(usize::from(first >> 1)),
+        [first, _, _, _, ..] => {
+            let length = (u32_at(bytes, 0) >> 2) as usize;
+            let is_compressed = first & 2 != 0;
+            ensure(
+                length >= if is_compressed { 8 } else { 4 },
+                "a value is shorter than its header",
+            )?;
+            Ok(length)
+        }
+        _ => Err(TOO_LONG),
+    }
+}

@@ -1,0 +1,88 @@
+//! Telling what has become of a drop: the counters, the warnings, the log and `history`.
+
+use graveyard::fallback::Fallback;
+use graveyard::grave::Grave;
+
+use crate::history::{self, Drops};
+use crate::label::Label;
+use crate::pg::report::Report;
+use crate::pg::{Locator, smgr};
+use crate::storage::{files, space};
+use crate::{settings, shared, stats};
+
+/// Why core frees something itself.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Refusal {
+    Fallback(Fallback),
+    /// No counter counts these.
+    Because(&'static str),
+}
+
+impl Refusal {
+    pub fn reason(self) -> &'static str {
+        match self {
+            Self::Fallback(fallback) => fallback.reason(),
+            Self::Because(reason) => reason,
+        }
+    }
+}
+
+pub fn left_to_core(graves: &[Grave], labels: &[Label], refusal: Refusal) {
+    if let Refusal::Fallback(reason) = refusal {
+        count(reason, graves);
+    }
+    if settings::enabled() {
+        shared::add_to_history(&Drops::new(graves, labels, refusal.reason(), false), graves);
+    }
+    log(graves, labels, &format!("not deferred because {}", refusal.reason()));
+}
+
+pub fn deferred(graves: &[Grave], labels: &[Label]) {
+    log(graves, labels, history::DEFERRED);
+}
+
+pub fn count(reason: Fallback, graves: &[Grave]) {
+    let may_warn = stats::count_fallback(reason);
+    if let Some(hint) = reason.hint().filter(|_| may_warn) {
+        let shortage = shortage(graves).map_or(String::new(), |shortage| shortage + " ");
+        Report::new(format!("lazy_drop is not deferring drops because {}", reason.reason()))
+            .detail(shortage + "Nothing is lost, but such drops are as slow as without lazy_drop.")
+            .hint(hint)
+            .warn();
+    }
+}
+
+fn shortage(graves: &[Grave]) -> Option<String> {
+    let (offer, settings) = (files::offer(graves.to_vec()).ok()?, settings::current());
+    shared::read(|graveyard| offer.shortage(graveyard.pending(), &settings)).map(space::describe)
+}
+
+fn log(graves: &[Grave], labels: &[Label], verdict: &str) {
+    const MOST_NAMES: usize = 20;
+    let bytes = graves.iter().map(|grave| grave.bytes).sum();
+    if !settings::log_drops() && !settings::is_logged_for_size(bytes) {
+        return;
+    }
+    let describe = |(grave, label): (&Grave, &Label)| {
+        let name = label.names.map(|names| [b" ", &*names.of_relation().quoted()].concat());
+        let (cause, place) = (label.cause.name().unwrap_or("drop"), place(grave.locator));
+        [cause.as_bytes(), &name.unwrap_or_default(), b" in ", place.as_bytes()].concat()
+    };
+    let mut lines: Vec<_> =
+        graves.iter().zip(labels).rev().take(MOST_NAMES).map(describe).collect();
+    if graves.len() > MOST_NAMES {
+        lines.push(format!("and {} more", graves.len() - MOST_NAMES).into());
+    }
+    if let Some(Label { xid: xid @ 1.., .. }) = labels.first() {
+        lines.push(format!("Transaction {xid}.").into());
+    }
+    Report::new(format!("lazy_drop: {}, {verdict}", history::size(graves.len(), bytes)))
+        .detail(lines.join(&b'\n'))
+        .log();
+}
+
+/// The grave of a database has no file number.
+fn place(locator: Locator) -> String {
+    let path = if locator.number == 0 { smgr::directory(locator) } else { smgr::path(locator) };
+    path.display().to_string()
+}

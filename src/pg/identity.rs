@@ -1,0 +1,60 @@
+//! This backend's user, database and transaction.
+
+use std::ffi::{CStr, c_int};
+
+use pgrx::pg_sys;
+
+use super::catalog::Name;
+
+pub fn database() -> u32 {
+    // SAFETY: fixed when the backend connects.
+    unsafe { pg_sys::MyDatabaseId }.to_u32()
+}
+
+pub fn is_valid_text(bytes: &[u8]) -> bool {
+    // SAFETY: core reads the given bytes, and is told to raise no error.
+    unsafe { pg_sys::pg_verifymbstr(bytes.as_ptr().cast(), bytes.len() as c_int, true) }
+}
+
+/// The role of SET ROLE or of the login, whichever function is running.
+pub fn outer_user() -> u32 {
+    // SAFETY: reads a process-local variable, which is set in any process that runs transactions.
+    unsafe { pg_sys::GetOuterUserId() }.to_u32()
+}
+
+/// None if there is no such role.
+pub fn role_name(role: u32) -> Option<Name> {
+    // SAFETY: core returns a new C string or null; it is copied before it is freed.
+    unsafe {
+        let text = pg_sys::GetUserNameFromId(role.into(), true).as_mut()?;
+        let name = Name::copy(text);
+        pg_sys::pfree((&raw mut *text).cast());
+        Some(name)
+    }
+}
+
+pub fn is_superuser() -> bool {
+    // SAFETY: the caller is in a transaction.
+    unsafe { pg_sys::superuser() }
+}
+
+/// The test that core makes of an object's owner.
+pub fn has_privileges_of(role: u32) -> bool {
+    // SAFETY: the caller is in a transaction.
+    unsafe { pg_sys::has_privs_of_role(pg_sys::GetUserId(), role.into()) }
+}
+
+/// The id of the top transaction, or 0 if it has none.
+pub fn full_xid() -> u64 {
+    // SAFETY: reads a process-local variable.
+    unsafe { pg_sys::GetTopFullTransactionIdIfAny() }.value
+}
+
+/// Raises core's error in a read-only transaction, which a standby's all are, or in a parallel query.
+pub fn require_writing(command: &CStr) {
+    // SAFETY: core only reads the string.
+    unsafe {
+        pg_sys::PreventCommandIfReadOnly(command.as_ptr());
+        pg_sys::PreventCommandIfParallelMode(command.as_ptr());
+    }
+}

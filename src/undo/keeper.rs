@@ -1,0 +1,325 @@
+//! The worker's part: it puts a reaped table's files aside, has them published, and gives them up
+//! when their time is over or their disk is short (invariant 7).
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use graveyard::grave::Grave;
+use graveyard::pending;
+use graveyard::planner::TICK;
+use graveyard::room::{FillMeter, Load, Room};
+use kept::description::Description;
+use kept::ledger::{Entry, Ledger};
+
+use super::folder::{self, Files};
+use super::listing::label;
+use super::publish;
+use crate::label::Cause;
+use crate::pg::dropped::Swept;
+use crate::pg::local::Local;
+use crate::pg::report::Report;
+use crate::pg::{Locator, past, process, smgr, wal};
+use crate::stats::{Counter, warn_of_error};
+use crate::storage::{files, space};
+use crate::worker::job::Job;
+use crate::{fault, settings, shared};
+
+/// Each look at `kept` reads all of their descriptions.
+const MOST_TABLES: usize = 10_000;
+
+type Withdrawn = Vec<(Files, io::Result<Option<Description>>)>;
+
+#[derive(Default)]
+struct Keeper {
+    ledger: Ledger,
+    unpublished: BTreeSet<u64>,
+    publishing: Option<Job<Vec<(Files, io::Result<Description>)>>>,
+    /// Each with the reason for a warning, if they go before their time.
+    withdrawing: Vec<(Job<Withdrawn>, Option<String>)>,
+    filling: std::collections::BTreeMap<u64, FillMeter>,
+    purges_seen: u64,
+}
+
+/// It outlives an error, for the worker's exit. It is out of here while it calls into core.
+static KEEPER: Local<Option<Keeper>> = Local::new(None);
+
+fn with_keeper<T>(work: impl FnOnce(&mut Keeper) -> T) -> T {
+    struct Borrowed(Keeper);
+    impl Drop for Borrowed {
+        fn drop(&mut self) {
+            KEEPER.with(|slot| *slot = Some(std::mem::take(&mut self.0)));
+        }
+    }
+    work(&mut Borrowed(KEEPER.with(Option::take).unwrap_or_default()).0)
+}
+
+fn files_of(entry: &Entry) -> Files {
+    Files::new(entry.tablespace, entry.database, entry.id)
+}
+
+/// Takes up what an earlier worker, or an earlier run of the server, has left.
+pub fn begin() {
+    with_keeper(|keeper| {
+        keeper.purges_seen = folder::purges().load(SeqCst);
+        for found in folder::find_all() {
+            if !found.is_published && !found.files.is_from_this_run() || !found.is_described {
+                keeper.withdraw(
+                    vec![found.files],
+                    Some("the server stopped before it was published".into()),
+                );
+            } else if found.is_published || !found.segments.is_empty() {
+                keeper.note(&found.files);
+            }
+        }
+    })
+}
+
+/// Moves the main fork of a kept grave into the folder, and leaves an empty file for each segment,
+/// as a rename into the trash does. Returns the grave with what is left of it to free.
+pub fn put_aside(swept: &Swept, grave: Grave) -> Grave {
+    let Some(kept) = grave.kept else { return grave };
+    let Locator { tablespace, database, .. } = swept.locator();
+    let (table, main) =
+        (Files::new(tablespace, database, kept.id.get()), smgr::path(swept.locator()));
+    let moved = (0..).map(|number| {
+        let segment = files::segment_path(&main, "", number as u64);
+        move_segment(&segment, &table.segment(kept.is_toast, number), &table.path("empty"))
+    });
+    if let Some(Err(error)) = moved.into_iter().find(|more| !matches!(more, Ok(true))) {
+        give_up(&grave, &error.to_string());
+    }
+    fault::point("undo_put_aside");
+    with_keeper(|keeper| keeper.note(&table));
+    Grave { worth_renaming: true, kept: None, ..grave }
+}
+
+/// False once there is no more to move. An earlier attempt may have got to any point of this.
+fn move_segment(segment: &Path, kept: &Path, empty: &Path) -> io::Result<bool> {
+    let size = match fs::metadata(segment) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(false),
+        file => file?.len(),
+    };
+    if size == 0 {
+        return fs::exists(kept);
+    }
+    match fs::hard_link(segment, kept) {
+        Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error),
+        _ => fault::point("undo_linked"),
+    }
+    let replaced = File::create(empty).and_then(|_| fs::rename(empty, segment));
+    replaced.inspect_err(|_| [kept, empty].iter().for_each(|path| _ = fs::remove_file(path)))?;
+    Ok(true)
+}
+
+/// Ends the keeping of a grave's table at once, before it loses a page. Its reaping goes on.
+pub fn give_up(grave: &Grave, why: &str) {
+    let Some(kept) = grave.kept else { return };
+    let files = Files::new(grave.locator.tablespace, grave.locator.database, kept.id.get());
+    for (files, removed) in publish::withdraw((vec![files], false)) {
+        match removed {
+            Ok(None) => {}
+            Ok(Some(description)) => warn(&description, why),
+            // No worker may discard that page while the table could still be published.
+            Err(error) => Report::for_file("remove file", &files.unpublished(), &error).raise(),
+        }
+    }
+}
+
+fn warn(description: &Description, why: &str) {
+    Counter::KeptTablesLost.add(1);
+    // The worker has no database, and so cannot tell how the names are encoded.
+    let [schema, name] =
+        [&description.table.schema, &description.table.name].map(|name| name.bytes());
+    let (id, database) = (description.id, description.database);
+    Report::new(
+        [
+            b"lazy_drop has given up kept table \"",
+            schema,
+            b"\".\"",
+            name,
+            b"\" because ",
+            why.as_bytes(),
+        ]
+        .concat(),
+    )
+    .detail(format!("It had id {id}, in the database with OID {database}."))
+    .warn();
+}
+
+/// Returns how long the worker may sleep, if it must come back.
+pub fn tick() -> Option<Duration> {
+    let is_idle = |keeper: &Keeper| {
+        keeper.ledger.is_empty() && keeper.withdrawing.is_empty() && keeper.publishing.is_none()
+    };
+    if KEEPER.with(|keeper| keeper.as_ref().is_none_or(is_idle)) {
+        return None;
+    }
+    with_keeper(|keeper| {
+        keeper.collect();
+        keeper.follow_purges();
+        keeper.publish();
+        let expired = keeper.ledger.take_expired(process::timestamp());
+        keeper.withdraw(expired.iter().map(files_of).collect(), None);
+        let too_many = keeper.ledger.take_beyond(MOST_TABLES);
+        keeper.withdraw(
+            too_many.iter().map(files_of).collect(),
+            Some(format!("more than {MOST_TABLES} tables are kept")),
+        );
+        keeper.make_room();
+    });
+    Some(TICK)
+}
+
+/// For the worker's exit, once the graves are reaped.
+pub fn finish() {
+    with_keeper(|keeper| {
+        while keeper.publish() || !keeper.withdrawing.is_empty() {
+            std::thread::sleep(Duration::from_millis(2));
+            keeper.collect();
+        }
+    })
+}
+
+impl Keeper {
+    /// Enters a table with the files that it has now. Its description is read when it is published.
+    fn note(&mut self, files: &Files) {
+        let segments: Vec<_> =
+            [false, true].into_iter().flat_map(|is_toast| files.segments(is_toast)).collect();
+        let Files { tablespace, database, id, .. } = *files;
+        let device = fs::metadata(&files.directory).map_or(0, |directory| directory.dev());
+        let bytes = segments.iter().map(|(_, file)| file.len()).sum();
+        self.ledger.insert(Entry { id, tablespace, database, device, bytes, kept_until: None });
+        self.unpublished.insert(id);
+    }
+
+    /// Returns whether a publication is running.
+    fn publish(&mut self) -> bool {
+        if self.publishing.is_some() || self.unpublished.is_empty() {
+            return self.publishing.is_some();
+        }
+        // A table's other heap may wait for a later round.
+        let unreaped = shared::graves().filter(|(grave, _)| !grave.is_reaped());
+        let incomplete: BTreeSet<_> =
+            unreaped.filter_map(|(grave, _)| Some(grave.kept?.id.get())).collect();
+        let ready: BTreeSet<_> =
+            self.unpublished.extract_if(.., |id| !incomplete.contains(id)).collect();
+        let with_home = |entry: &Entry| {
+            let home =
+                Locator { tablespace: entry.tablespace, database: entry.database, number: 0 };
+            (files_of(entry), smgr::directory(home))
+        };
+        let tables: Vec<_> = self
+            .ledger
+            .entries()
+            .filter(|entry| ready.contains(&entry.id))
+            .map(with_home)
+            .collect();
+        if !tables.is_empty() {
+            fault::point("undo_publishing");
+            // In recovery there are only tables that were published before.
+            let order = publish::Order {
+                tables,
+                flushed: past::flushed().unwrap_or_default(),
+                fsync: wal::fsync(),
+            };
+            // SAFETY: `publish::all` calls nothing of core's.
+            self.publishing = Some(unsafe { Job::start(publish::all, order) });
+        }
+        self.publishing.is_some()
+    }
+
+    /// Acts on the jobs that have ended.
+    fn collect(&mut self) {
+        if let Some(results) = self.publishing.as_ref().and_then(Job::result) {
+            self.publishing = None;
+            for (files, result) in results {
+                let entry = self.ledger.remove(files.id);
+                match (entry, result) {
+                    (Some(entry), Ok(table)) => {
+                        self.ledger.insert(Entry { kept_until: Some(table.kept_until), ..entry })
+                    }
+                    (None, Ok(_)) => {}
+                    (_, Err(error)) => self
+                        .withdraw(vec![files], Some(format!("it could not be published: {error}"))),
+                }
+            }
+            fault::point("undo_published");
+        }
+        self.withdrawing
+            .retain(|(job, why)| job.result().map(|tables| free(tables, why.as_deref())).is_none());
+    }
+
+    fn follow_purges(&mut self) {
+        let purges = folder::purges().load(SeqCst);
+        if std::mem::replace(&mut self.purges_seen, purges) != purges {
+            let described = folder::find_all().into_iter().filter(|found| found.is_described);
+            let listed: BTreeSet<_> = described.map(|found| found.files.id).collect();
+            // A listing can miss a name that is being changed.
+            let is_gone = |entry: &&Entry| {
+                !listed.contains(&entry.id) && files_of(entry).read_description().is_err()
+            };
+            let gone: Vec<_> = self.ledger.entries().filter(is_gone).map(files_of).collect();
+            gone.iter().for_each(|files| _ = self.ledger.remove(files.id));
+            self.withdraw(gone, None);
+        }
+    }
+
+    fn make_room(&mut self) {
+        let (settings, pending) =
+            (settings::current(), shared::read(|graveyard| graveyard.pending().to_vec()));
+        // Until these are graves, no one counts the space that they are about to give back.
+        if self.withdrawing.iter().any(|(_, why)| why.is_some()) {
+            return;
+        }
+        for volume in self.ledger.volumes() {
+            let Ok(room) = space::room(volume.tablespace) else { continue };
+            let filling = self.filling.entry(volume.device).or_default();
+            filling.note(process::now(), room.free);
+            // The graves give way first, and their space is as good as back.
+            let (coming, fill_rate) =
+                (pending::load(&pending, volume.device).pending, filling.rate);
+            let shortage = |taken: u64, kept| {
+                let room = Room { free: room.free + coming + taken, ..room };
+                room.shortage(Load { pending: kept, fill_rate }, &settings)
+            };
+            let Some(found) = shortage(0, volume.bytes) else { continue };
+            let why = graveyard::fallback::Fallback::from(found).reason().to_owned();
+            let given_up =
+                self.ledger.take_for_room(&volume, |taken, kept| shortage(taken, kept).is_none());
+            self.withdraw(given_up.iter().map(files_of).collect(), Some(why));
+        }
+    }
+
+    fn withdraw(&mut self, tables: Vec<Files>, why: Option<String>) {
+        if !tables.is_empty() {
+            // SAFETY: `publish::withdraw` calls nothing of core's.
+            self.withdrawing
+                .push((unsafe { Job::start(publish::withdraw, (tables, wal::fsync())) }, why));
+        }
+    }
+}
+
+fn free(tables: Withdrawn, why: Option<&str>) {
+    fault::point("undo_withdrawn");
+    let tablespaces: BTreeSet<_> = tables.iter().map(|(files, _)| files.tablespace).collect();
+    let found = tablespaces.into_iter().flat_map(folder::find_in);
+    let segments: std::collections::BTreeMap<_, _> =
+        found.map(|found| (found.files.id, found.segments)).collect();
+    for (files, removed) in tables {
+        match removed {
+            Err(error) => {
+                warn_of_error(Report::for_file("remove file", &files.published(), &error))
+            }
+            Ok(description) => {
+                description.iter().zip(why).for_each(|(description, why)| warn(description, why));
+                let segments = segments.get(&files.id).map_or(&[][..], Vec::as_slice);
+                files.move_to_trash(segments, label(description.as_ref(), Cause::Expiry));
+            }
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! Giving up kept tables before their time: by `purge`, and with their database or tablespace.
+
+use std::fs;
+use std::sync::atomic::Ordering::SeqCst;
+
+use pgrx::pg_sys::Datum;
+
+use super::folder::{self, Found};
+use super::{listing, publish};
+use crate::event::Event;
+use crate::label::{Cause, Label};
+use crate::pg::fmgr::Call;
+use crate::pg::local::Local;
+use crate::pg::report::{Report, contain};
+use crate::pg::{checkpoint, identity, smgr, wal};
+use crate::storage::trash;
+
+/// The database that this transaction is dropping. It may yet fail to.
+static DATABASE: Local<Option<u32>> = Local::new(None);
+
+#[inline(always)]
+pub fn on(event: Event) {
+    match event {
+        Event::DatabaseDropped(database) => DATABASE.with(|slot| *slot = Some(database.to_u32())),
+        Event::Committed => {
+            // Invariant 6.
+            _ = DATABASE
+                .with(Option::take)
+                .map(|oid| contain(|| purge_database(oid, &smgr::tablespaces())))
+        }
+        Event::Aborted => DATABASE.with(|slot| *slot = None),
+        // What an earlier database with this OID has left is not this one's to read.
+        Event::DatabaseCreated(database) => purge_database(database.to_u32(), &smgr::tablespaces()),
+        Event::TablespaceDropped(tablespace) if will_be_dropped(tablespace.to_u32()) => {
+            purge_tablespace(tablespace.to_u32())
+        }
+        _ => {}
+    }
+}
+
+pub fn purge(call: Call) -> Result<Datum, Report> {
+    let mut all = listing::all();
+    let id = listing::find_own(&all, call.bigint(0))?.id;
+    all.retain(|found| found.files.id == id);
+    remove(all, identity::outer_user()).map(|()| Datum::null())
+}
+
+pub fn purge_database(database: u32, tablespaces: &[u32]) {
+    let found = tablespaces.iter().copied().flat_map(folder::find_in);
+    remove(found.filter(|found| found.files.database == database).collect(), 0)
+        .unwrap_or_else(Report::warn);
+}
+
+/// Frees the files at once, since core is about to remove their folder.
+pub fn purge_tablespace(tablespace: u32) {
+    remove(folder::find_in(tablespace), 0).unwrap_or_else(Report::warn);
+    trash::find_in(tablespace).into_iter().for_each(trash::free);
+    folder::directory(tablespace).ancestors().take(2).for_each(|folder| _ = fs::remove_dir(folder));
+}
+
+/// Core finds that a tablespace is in use only after the hook, so its test is anticipated: a DROP
+/// TABLESPACE that fails destroys no kept table.
+fn will_be_dropped(tablespace: u32) -> bool {
+    if folder::find_in(tablespace).is_empty() {
+        return true;
+    }
+    // This removes the empty first segments of dropped relations.
+    checkpoint::request_and_wait();
+    let root = smgr::temp_directory(tablespace).with_file_name("");
+    let mut databases = (fs::read_dir(root).into_iter().flatten().flatten())
+        .filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"pgsql_tmp"));
+    databases.all(|entry| fs::read_dir(entry.path()).is_ok_and(|mut files| files.next().is_none()))
+}
+
+/// Segments that the worker puts aside later find no description, and are freed then.
+fn remove(tables: Vec<Found>, role: u32) -> Result<(), Report> {
+    if tables.is_empty() {
+        return Ok(());
+    }
+    let removed =
+        publish::withdraw((tables.iter().map(|found| found.files.clone()).collect(), wal::fsync()));
+    folder::purges().fetch_add(1, SeqCst);
+    for ((files, description), found) in removed.into_iter().zip(tables) {
+        let description = description
+            .map_err(|error| Report::for_file("remove file", &files.published(), &error))?;
+        files.move_to_trash(
+            &found.segments,
+            Label { role, ..listing::label(description.as_ref(), Cause::Purge) },
+        );
+    }
+    Ok(())
+}
