@@ -160,7 +160,12 @@ fn debian_rsync_with_the_manual_s_exclusion_copies_a_running_cluster() {
     let (mut restored, settings) = restore_target();
     let rsync = |part: &str| {
         let mut command = Command::new("rsync");
-        command.args(["--archive", "--exclude=postmaster.pid", &exclusion.replace('\'', "")]);
+        command.args([
+            "--archive",
+            "--ignore-times",
+            "--exclude=postmaster.pid",
+            &exclusion.replace('\'', ""),
+        ]);
         run(command.arg(db.data_dir().join(part)).arg(restored.data_dir()));
     };
     let mut session = db.connect();

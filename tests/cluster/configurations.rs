@@ -113,7 +113,13 @@ fn every_segment_of_every_fork_is_freed() {
         if !suffix.is_empty() {
             harness::run(db.installation.server_command("/bin/cp").args([file(""), file(suffix)]));
         }
-        fs::File::options().write(true).open(file(suffix)).unwrap().set_len(size).unwrap();
+        let segment = fs::File::options().write(true).open(file(suffix)).unwrap();
+        segment.set_len(size).unwrap();
+        // A hole at the end would be cut at once.
+        if size > 0 {
+            std::os::unix::fs::FileExt::write_all_at(&segment, &[0; 8192], size - 8192).unwrap();
+            segment.sync_data().unwrap();
+        }
     }
     let bytes = db.bytes_of(&path);
     session.run("SELECT lazy_drop.pause(), lazy_drop.stats_reset(); DROP TABLE t");

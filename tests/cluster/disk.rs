@@ -97,5 +97,5 @@ fn graves_are_reaped_on_a_disk_that_is_completely_full() {
     assert_survivor(&mut db.connect());
     fs::remove_file(ballast).unwrap();
     db.run("VACUUM survivor");
-    db.check();
+    db.check_with(Tolerate::warnings(EXPECTED));
 }

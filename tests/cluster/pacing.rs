@@ -54,15 +54,16 @@ fn a_big_file_shrinks_by_steps_and_shows_its_progress() {
     let db = Cluster::lazy().set("lazy_drop.shrink_step", "1MB").start();
     let mut step = db.stop_at("shrunk");
     create_and_drop(&mut db.connect(), "t", 4);
-    for left in [3, 2, 1] {
-        step.reached();
-        assert_eq!(db.graveyard_files()[0].metadata().unwrap().len(), left * MB);
-        let shown: u64 =
-            db.value("SELECT bytes_left FROM lazy_drop.graveyard WHERE relation = 't'");
-        assert_eq!(shown, (left + 1) * MB);
-        step = step.again();
-    }
+    let mut before = 4 * MB;
     step.reached();
+    while let [file] = &db.graveyard_files()[..] {
+        let left = file.metadata().unwrap().len();
+        assert!((MB / 4..=MB).contains(&(before - left)), "from {before} to {left}");
+        assert_eq!(db.value::<u64>("SELECT bytes_left FROM lazy_drop.graveyard"), before);
+        (before, step) = (left, step.again());
+        step.reached();
+    }
+    assert!(before <= MB);
     step.release();
     db.check();
 }

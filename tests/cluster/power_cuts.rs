@@ -168,6 +168,29 @@ fn at_each_fault_point() {
     }
 }
 
+#[test]
+fn through_keeping_publishing_and_expiry() {
+    use crate::undo::crashes::{KEEPING_POINTS, assert_whole_or_gone};
+    for mut machine in FILE_SYSTEMS.into_iter().filter_map(Machine::start) {
+        for (n, point) in KEEPING_POINTS.into_iter().chain(["undo_withdrawn"]).enumerate() {
+            let mut session = machine.db.connect();
+            session.run("SET default_tablespace = space");
+            crate::undo::create_rich(&mut session, "t");
+            let rows = crate::undo::digest(&mut session, "t");
+            let fault = machine.db.stop_at(point);
+            let keep_for = if point == "undo_withdrawn" { "1ms" } else { "1h" };
+            let _drop =
+                session.spawn(&format!("SET lazy_drop.keep_for = '{keep_for}'; DROP TABLE t"));
+            fault.reached();
+            machine.cut_power([ALL_LOST, WAL_LOST][n % 2]);
+            assert_whole_or_gone(&machine.db, point, &rows);
+        }
+        machine
+            .db
+            .check_with(Tolerate { warnings: &["before it was published"], ..Tolerate::CRASH });
+    }
+}
+
 /// Does some work on the table `t`, and cuts the power in the middle of one more step.
 fn cut_at_random(machine: &mut Machine, random: &mut Rng) {
     let mut session = machine.db.connect();

@@ -10,6 +10,12 @@ fn pair() -> (Cluster, Cluster) {
     (primary, standby)
 }
 
+/// Puts what the standby has replayed on its disk.
+fn settle(primary: &Cluster, standby: &Cluster) {
+    standby.catch_up(primary);
+    sync_files(standby);
+}
+
 #[test]
 fn a_standby_without_the_library_follows_and_can_be_promoted() {
     let primary = crawling(Cluster::lazy()).start();
@@ -27,6 +33,7 @@ fn big_files_are_freed_at_the_set_pace_and_shown_in_the_views() {
     let (primary, standby) = pair();
     assert_eq!(standby.value::<String>("SELECT state FROM lazy_drop.stats"), "standby");
     let path = create(&mut primary.connect(), "t", 12);
+    settle(&primary, &standby);
     primary.run("CREATE EXTENSION pg_buffercache; DROP TABLE t");
     standby.catch_up(&primary);
     let grave = "SELECT state, cause, database, bytes_left > 11e6 FROM lazy_drop.graveyard";
@@ -45,7 +52,9 @@ fn big_files_are_freed_at_the_set_pace_and_shown_in_the_views() {
 fn promotion_ends_a_pause_and_drops_go_lazy() {
     let (primary, standby) = pair();
     pause(&standby);
-    create_and_drop(&mut primary.connect(), "t", 4);
+    create(&mut primary.connect(), "t", 4);
+    settle(&primary, &standby);
+    primary.run("DROP TABLE t");
     standby.catch_up(&primary);
     assert_eq!(
         standby.connect().run("SELECT state, graves_waiting FROM lazy_drop.stats"),
@@ -105,7 +114,9 @@ fn a_replayed_drop_tablespace_cancels_no_query_and_leaves_no_directory() {
         "CREATE TABLESPACE space LOCATION ''",
         "SET default_tablespace = space",
     ]);
-    create_and_drop(&mut session, "t", 4);
+    create(&mut session, "t", 4);
+    settle(&primary, &standby);
+    session.run("DROP TABLE t");
     standby.catch_up(&primary);
     assert_eq!(standby.graveyard_files().len(), 1);
     pause(&standby);

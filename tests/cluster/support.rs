@@ -65,6 +65,13 @@ pub fn create(session: &mut Session, name: &str, megabytes: u64) -> String {
     path
 }
 
+/// Puts a server's big files on the disk, so that they are freed at the pace.
+pub fn sync_files(db: &Cluster) {
+    let mut find = std::process::Command::new("find");
+    find.arg("-L").args(["base", "pg_tblspc"]).current_dir(db.data_dir());
+    harness::run(find.args(["-type", "f", "-size", "+1000k", "-exec", "sync", "{}", "+"]));
+}
+
 pub fn path_of(session: &mut Session, relation: &str) -> String {
     session.value(&format!("SELECT pg_relation_filepath('{relation}')"))
 }

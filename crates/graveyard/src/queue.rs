@@ -50,6 +50,8 @@ pub(crate) struct Queue {
     waiting_backlog: Option<Backlog>,
     round_backlog: Option<Backlog>,
     pinned_backlog: Option<Backlog>,
+    /// Some waiting graves were in a round that did not end.
+    half_swept: bool,
     /// Reaped graves that a power cut could bring back: before their sync, and during it.
     pub unsynced: Option<Backlog>,
     pub syncing: Option<Backlog>,
@@ -69,6 +71,7 @@ impl Queue {
             round_backlog: None,
             pinned: None,
             pinned_backlog: None,
+            half_swept: false,
             unsynced: None,
             syncing: None,
             pending: PendingByTablespace::new(),
@@ -114,6 +117,11 @@ impl Queue {
         self.pinned.is_some()
     }
 
+    /// Whether a sweep has been at any unreaped grave.
+    pub fn may_have_lost_buffers(&self) -> bool {
+        self.is_in_round() || self.has_pinned() || self.half_swept
+    }
+
     /// Adds a grave for the next round. The caller has checked that there is room.
     pub fn add_waiting(&mut self, grave: Grave, record: Record) -> SlotId {
         let id = self.occupy(Grave { phase: Phase::Waiting, record: record.inside, ..grave });
@@ -135,7 +143,7 @@ impl Queue {
     pub fn begin_round(&mut self) -> Option<(Backlog, Vec<(SlotId, Grave)>)> {
         debug_assert!(self.round_backlog.is_none());
         let backlog = self.waiting_backlog.take()?;
-        self.round_backlog = Some(backlog);
+        (self.round_backlog, self.half_swept) = (Some(backlog), false);
         let first = self.waiting.take();
         Some((backlog, self.take_list(first, Phase::Sweeping)))
     }
@@ -205,6 +213,7 @@ impl Queue {
     /// Undoes what a worker that stopped midway had taken on. Its round waits again, except for the
     /// graves that may have been unlinked; these are left to the shrinker with all the reaped ones.
     pub fn take_back(&mut self) {
+        let had_lost_buffers = self.may_have_lost_buffers();
         (self.waiting, self.reaped, self.pinned) = (None, None, None);
         for (id, slot) in (0..).zip(&mut self.slots[..self.high_water]) {
             let Some(grave) = &mut slot.grave else { continue };
@@ -218,7 +227,7 @@ impl Queue {
         self.waiting_backlog = self.unreaped().filter(|_| self.waiting.is_some());
         self.unsynced =
             Backlog::join([self.unsynced, self.syncing.take(), self.round_backlog.take()]);
-        self.pinned_backlog = None;
+        (self.pinned_backlog, self.half_swept) = (None, had_lost_buffers && self.waiting.is_some());
     }
 
     /// Copies the graves of `count` slots, or returns None if `first` is past the last grave.

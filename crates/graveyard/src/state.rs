@@ -318,8 +318,7 @@ impl<W: WorkerProcess> Graveyard<W> {
 
     pub fn end_sync(&mut self, now: Duration) {
         self.queue.syncing = None;
-        let all_settled =
-            !self.queue.has_pinned() && !self.queue.is_in_round() && self.queue.unsynced.is_none();
+        let all_settled = !self.queue.may_have_lost_buffers() && self.queue.unsynced.is_none();
         if let Some(delay) = self.delay.as_mut().filter(|_| all_settled) {
             delay.process.set_delay(Stage::Complete, false);
         }

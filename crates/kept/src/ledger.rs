@@ -118,14 +118,14 @@ mod tests {
         let mut ledger = ledger(&[(8, 500), (7, 10), (7, 0), (7, 30), (7, 100)]);
         let volume = ledger.volumes().pop().unwrap();
         assert_eq!(volume, Volume { device: 7, tablespace: 1, bytes: 140 });
-        assert_eq!(ids(ledger.take_for_room(&volume, |_, _| true)), []);
+        assert_eq!(ids(ledger.take_for_room(&volume, |_, _| true)), [0u64; 0]);
         assert_eq!(ids(ledger.take_for_room(&volume, |taken, kept| 60 + taken >= kept)), [2, 4]);
     }
 
     #[test]
     fn beyond_the_limit_the_smallest_go() {
         let mut ledger = ledger(&[(7, 500), (7, 8), (7, 8), (7, 0), (7, 8)]);
-        assert_eq!(ids(ledger.take_beyond(5)), []);
+        assert_eq!(ids(ledger.take_beyond(5)), [0u64; 0]);
         assert_eq!(ids(ledger.take_beyond(3)), [2, 4]);
         assert_eq!(ids(ledger.take_expired(3)), [1, 3]);
     }

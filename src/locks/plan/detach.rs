@@ -39,7 +39,7 @@ pub fn partition(plan: &mut Plan, parent: &RelationName, partition: &RelationNam
         // Recent minor releases lock what a new dependency refers to.
         if key.parent.is_some() {
             plan.add(key.constraint, Mode::AccessShare);
-            plan.add_relations([key.index], Mode::AccessShare);
+            plan.add_relations(with_inheritors(key.index), Mode::AccessShare);
         }
     }
     deletion::of_parts(plan, incoming().map(|key| key.constraint));
@@ -57,17 +57,14 @@ fn add_check(plan: &mut Plan, key: &ForeignKey, parent: &Class) {
     plan.add_relations(ancestors, Mode::AccessShare);
     for table in [key.from, key.to].into_iter().flat_map(with_partitions) {
         plan.add_relations([table], Mode::AccessShare);
-        if Class::find(table).is_some_and(|class| class.kind() == pg_sys::RELKIND_RELATION) {
-            plan.add_relations(indexes_of(table), Mode::AccessShare);
-        }
+        plan.add_relations(indexes_of(table), Mode::AccessShare);
     }
 }
 
 /// An inherited foreign key becomes the partition's own, by `addFkRecurseReferenced`. That puts
-/// triggers, which depend on the unique index, on the referenced table and its partitions.
+/// triggers on the referenced table and its partitions.
 fn add_own_triggers(plan: &mut Plan, key: &ForeignKey) {
     plan.add_relations(with_partitions(key.to), Mode::ShareRowExclusive);
-    plan.add_relations(with_inheritors(key.index), Mode::AccessShare);
 }
 
 /// A foreign key reaches partitions, but no children by plain inheritance.

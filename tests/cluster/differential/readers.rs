@@ -82,7 +82,8 @@ pub fn run(seed: u64) {
     assert!(wrong.is_empty(), "the standby showed what stock never committed: {wrong:?}");
 
     assert!(lazy.stat("graves_reaped + graves_waiting") > 0, "seed {seed} made no graves");
-    check_beside(&stock, &lazy, PINNED_ROLLBACK);
+    // Core warns of what a cursor still holds from a savepoint, in stock too.
+    check_beside(&stock, &lazy, &[PINNED_ROLLBACK, &[" leak: ", "was not closed"]].concat());
     standby.promote();
     standby.check();
 }

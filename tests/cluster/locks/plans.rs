@@ -159,7 +159,7 @@ const SHAPES: &str = r#"
     CREATE TABLE with_generated (id int, same int GENERATED ALWAYS AS ("Odd Schema".same(id)) STORED);
     CREATE TABLE with_trigger (id int);
     CREATE TRIGGER odd AFTER INSERT ON with_trigger EXECUTE FUNCTION "Odd Schema".nothing();
-    CREATE EXTENSION pg_buffercache SCHEMA "Odd Schema";
+    CREATE EXTENSION pg_stat_statements SCHEMA "Odd Schema";
     CREATE FOREIGN DATA WRAPPER wrapper;
     CREATE SERVER server FOREIGN DATA WRAPPER wrapper;
     CREATE TABLE spread (id int) PARTITION BY LIST (id);
@@ -229,7 +229,7 @@ const REFUSED: &[&str] = &[
     "DROP INDEX rich_pkey",
     "DROP INDEX events_1_kind_idx",
     "DROP SEQUENCE rich_other_seq",
-    r#"DROP VIEW "Odd Schema".pg_buffercache"#,
+    r#"DROP VIEW "Odd Schema".pg_stat_statements"#,
     "DROP SCHEMA pg_catalog CASCADE",
     "DROP SCHEMA public",
     "TRUNCATE kinds RESTART IDENTITY",

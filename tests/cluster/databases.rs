@@ -1,0 +1,119 @@
+//! DROP DATABASE leaves its big files to the worker.
+
+use std::os::unix::fs::MetadataExt;
+
+use harness::{Cluster, Tolerate, wait_until};
+
+use crate::support::*;
+
+/// Database `app` has a table of 4 MB in each of two tablespaces.
+fn with_database(db: &Cluster) {
+    db.run("CREATE DATABASE app");
+    let mut session = db.connect_to("app");
+    session.run(&create_sql("survivor", 100));
+    create(&mut session, "here", 4);
+    session.run("SET default_tablespace = space");
+    create(&mut session, "there", 4);
+}
+
+fn start() -> Cluster {
+    let db = crawling(Cluster::lazy()).set("allow_in_place_tablespaces", "on").start();
+    db.run("CREATE TABLESPACE space LOCATION ''");
+    with_database(&db);
+    db
+}
+
+#[track_caller]
+fn assert_unharmed(db: &Cluster) {
+    wait_until("the links are gone", || db.graveyard_files().is_empty());
+    let mut session = db.connect_to("app");
+    assert_survivor(&mut session);
+    for table in ["here", "there"] {
+        let file = db.data_dir().join(path_of(&mut session, table)).metadata().unwrap();
+        assert_eq!((file.len(), file.nlink()), (4 * MB, 1));
+        assert_eq!(session.value::<u32>(&format!("SELECT count(*) FROM {table}")), 512);
+    }
+}
+
+#[test]
+fn the_big_files_wait_under_the_database_s_name_here_and_on_a_standby() {
+    let db = start();
+    let standby = crawling(Cluster::lazy()).standby_of(&db);
+    sync_files(&standby);
+    db.run("DROP DATABASE app");
+    standby.catch_up(&db);
+    let graves = format!(
+        "SELECT database, cause, tablespace, relfilenode, bytes_left > 3 * {MB} FROM lazy_drop.graveyard ORDER BY 3"
+    );
+    assert_eq!(
+        db.connect().run(&graves),
+        ["app|DROP DATABASE|pg_default||t", "app|DROP DATABASE|space||t"]
+    );
+    assert_eq!(standby.connect().run(&graves), ["|replay|pg_default||t", "|replay|space||t"]);
+    db.run("DROP TABLESPACE space");
+    db.drain();
+    let history =
+        "SELECT database, cause, bytes >> 20, outcome, freed_at IS NOT NULL FROM lazy_drop.history";
+    assert_eq!(db.connect().run(history), ["app|DROP DATABASE|8|deferred|t"]);
+    standby.catch_up(&db);
+    standby.promote();
+    [db, standby].iter().for_each(Cluster::check);
+}
+
+#[test]
+fn one_that_fails_is_cancelled_or_crashes_harms_no_file() {
+    let db = start();
+    let statement = |sql| db.connect().spawn(sql);
+    let linked = db.fail_at("database_linked");
+    assert!(statement("DROP DATABASE app").finish().is_err());
+    assert_unharmed(&db);
+    drop(linked);
+
+    // A new worker takes the links for graves, while someone still uses the files.
+    let mut user = db.connect_to("app");
+    let linked = db.stop_at("database_linked");
+    let drop_database = statement("DROP DATABASE app");
+    linked.reached();
+    assert_eq!(db.graveyard_files().len(), 2);
+    db.run(&format!("SELECT pg_terminate_backend({})", worker(&db)));
+    assert_unharmed(&db);
+    linked.release();
+    db.run(&format!("SELECT pg_cancel_backend({})", drop_database.pid));
+    assert!(drop_database.finish().is_err());
+    assert_survivor(&mut user);
+    drop(user);
+
+    db.wait_for_worker();
+    let linked = db.stop_at("database_linked");
+    let _cut_off = statement("DROP DATABASE app");
+    db.crash(linked.reached());
+    drop(linked);
+    assert_unharmed(&db);
+
+    let dropped = db.stop_at("database_dropped");
+    let _cut_off = statement("DROP DATABASE app");
+    db.crash(dropped.reached());
+    db.check_with(Tolerate::CRASH);
+}
+
+#[test]
+fn it_is_stock_s_when_switched_off_or_short_of_room_and_spares_a_linked_file() {
+    let db = start();
+    let backup = db.make_dir("backup").join("here");
+    std::fs::hard_link(db.data_dir().join(path_of(&mut db.connect_to("app"), "here")), &backup)
+        .unwrap();
+    db.run("DROP DATABASE app");
+    db.drain();
+    assert_eq!(backup.metadata().unwrap().len(), 4 * MB);
+
+    with_database(&db);
+    db.connect().run_each(&["SET lazy_drop.defer_drops = off", "DROP DATABASE app"]);
+    with_database(&db);
+    db.reload("lazy_drop.max_pending_size", "2MB");
+    db.run("DROP DATABASE app");
+    assert_eq!(
+        (db.stat("graves_waiting"), db.stat("fallbacks_quota"), db.graveyard_files().len()),
+        (0, 1, 0)
+    );
+    db.check_with(Tolerate::warnings(&["leaves no room"]));
+}

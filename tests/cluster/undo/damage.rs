@@ -1,0 +1,110 @@
+//! Files that are damaged, short or foreign, and the format's released sample.
+
+use std::fs;
+use std::path::Path;
+
+use fastrand::Rng;
+
+use super::*;
+
+fn damage(random: &mut Rng, bytes: &[u8], other: &[u8]) -> Vec<u8> {
+    let (mut damaged, at) = (bytes.to_vec(), random.usize(..bytes.len()));
+    match random.u8(..6) {
+        0 => damaged.truncate(at),
+        1 => damaged = other.to_vec(),
+        2 => damaged[at..].iter_mut().take(200).for_each(|byte| *byte = random.u8(..)),
+        // A page's header and line pointers, and its last row.
+        3 => damaged[(at & !8191) + random.usize(..32.min(bytes.len()))] ^= 1 << random.u8(..8),
+        4 => {
+            damaged[((at | 8191) - random.usize(..520)).min(bytes.len() - 1)] ^= 1 << random.u8(..8)
+        }
+        _ => damaged[at] ^= 1 << random.u8(..8),
+    }
+    damaged
+}
+
+#[test]
+fn random_damage_is_refused_within_bounds_of_time_and_memory() {
+    let db = cluster().set("statement_timeout", "60s").start();
+    let (mut session, mut random) = (db.connect(), Rng::with_seed(0));
+    let (id, rows) = keep_rich(&mut session, "t");
+    assert_restores(&mut session, id, &rows);
+    let pid = session.pid().to_string();
+    harness::run(std::process::Command::new("prlimit").args(["--pid", &pid, "--data=300000000"]));
+    let files: Vec<_> =
+        kept_files(&db).into_iter().map(|path| (fs::read(&path).unwrap(), path)).collect();
+    assert_eq!(files.len(), 3);
+    for round in 0..300 {
+        let [(bytes, path), (other, _)] = [(); 2].map(|()| random.choice(&files).unwrap());
+        let damaged = damage(&mut random, bytes, other);
+        if damaged != *bytes {
+            fs::write(path, damaged).unwrap();
+            let error = session.error(&restore_sql(id));
+            assert!(
+                error.message.starts_with("cannot restore kept table"),
+                "round {round}: {error:?}"
+            );
+            assert_eq!(session.run("SELECT id FROM lazy_drop.kept"), [id.to_string()]);
+            fs::write(path, bytes).unwrap();
+        }
+    }
+    assert_restores(&mut session, id, &rows);
+    fs::remove_file(&files[0].1).unwrap();
+    assert_eq!(session.error(&restore_sql(id)).code, "XX001");
+    db.check();
+}
+
+/// Puts a new number in the place of a field of the description, and mends its checksum.
+fn set_field(description: &str, field: &str, value: &str) -> String {
+    let set = |line: &str| {
+        let (before, after) = line.get(9..)?.split_once(&format!("\"{field}\":"))?;
+        let json = format!(
+            "{before}\"{field}\":{value}{}",
+            after.trim_start_matches(|c: char| c.is_ascii_digit())
+        );
+        Some(format!("{:08x} {json}", crc32fast::hash(json.as_bytes())))
+    };
+    description.lines().map(|line| set(line).unwrap_or(line.into()) + "\n").collect()
+}
+
+/// `crates/kept/tests/sample` was kept by 0.2.0 on PostgreSQL 15. Never change it: add another.
+#[test]
+fn the_sample_of_format_1_is_restored() {
+    let db = cluster().start();
+    let mut session = db.connect();
+    let (own, _) = keep_rich(&mut session, "own");
+    wait_until_published(&db);
+    let model = kept_folder(&db).join(format!("5.{own}.table"));
+    let cluster_id: String = session.value("SELECT system_identifier FROM pg_control_system()");
+    let copy = |name: &Path| {
+        let path = kept_folder(&db).join(name.file_name().unwrap());
+        harness::run(std::process::Command::new("cp").arg("-a").arg(&model).arg(&path));
+        fs::write(&path, fs::read(name).unwrap()).unwrap();
+        path
+    };
+    let sample = repository().join("crates/kept/tests/sample");
+    let [description, ..] =
+        ["5.1.table", "5.1.heap.0", "5.1.toast.0"].map(|name| copy(&sample.join(name)));
+    // It is a foreign file until it is given this cluster's identity.
+    assert!(session.error(&restore_sql(1)).message.ends_with("in another cluster"));
+    let text =
+        set_field(&fs::read_to_string(&description).unwrap(), "system_identifier", &cluster_id);
+    fs::write(&description, set_field(&text, "lsn", "1")).unwrap();
+    session.run(&restore_sql(1));
+    assert_eq!(
+        session.run("SELECT id, price, mood, md5(body), added FROM restored ORDER BY id"),
+        [
+            "1|1.50|ok|7ac66c0f148de9519b8bd264312c4d64|old".to_owned(),
+            format!(
+                "2||sad|{}|old",
+                session.value::<String>(
+                    "SELECT md5(string_agg(md5(n::text), '')) FROM generate_series(1, 200) n"
+                )
+            ),
+            format!("4|4.00||{}|new", session.value::<String>("SELECT md5(repeat('z', 50000))")),
+        ]
+    );
+    fs::write(&description, text.replace("format 1", "format 2")).unwrap();
+    assert!(session.error(&restore_sql(1)).message.ends_with("needs a newer lazy_drop"));
+    db.check();
+}

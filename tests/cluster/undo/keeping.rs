@@ -1,0 +1,205 @@
+//! What is kept, for how long, and what is said of the rest.
+
+use harness::{Cluster, Shutdown, SmallDisk, Tolerate, wait_until};
+
+use super::*;
+use crate::manual::manual_sql;
+
+fn kept(session: &mut Session) -> Vec<String> {
+    session.run("SELECT table_name, cause FROM lazy_drop.kept ORDER BY table_name, id")
+}
+
+#[test]
+fn it_keeps_what_drop_truncate_and_their_cascades_remove_and_nothing_else() {
+    let db = cluster().start();
+    let mut session = db.connect();
+    session.run_each(&[
+        "CREATE SCHEMA s; CREATE TABLE s.in_schema AS SELECT 1; CREATE UNLOGGED TABLE unlogged AS SELECT 1;
+         CREATE TABLE target (id int PRIMARY KEY); CREATE TABLE follower (id int REFERENCES target);
+         CREATE TABLE root (id int) PARTITION BY LIST (id);
+         CREATE TABLE middle PARTITION OF root DEFAULT PARTITION BY LIST (id);
+         CREATE TABLE leaf PARTITION OF middle DEFAULT;
+         CREATE MATERIALIZED VIEW view AS SELECT 1; CREATE TEMP TABLE temp AS SELECT 1",
+        "BEGIN; DROP TABLE unlogged; ROLLBACK",
+        "BEGIN; SAVEPOINT a; TRUNCATE unlogged; DROP TABLE follower; ROLLBACK TO a; COMMIT",
+        "CREATE TABLE new AS SELECT 1; TRUNCATE new; DROP TABLE new",
+        "VACUUM FULL unlogged",
+        "ALTER TABLE follower ALTER id TYPE bigint; REFRESH MATERIALIZED VIEW view",
+        "DROP MATERIALIZED VIEW view; DROP TABLE temp",
+        "SET LOCAL lazy_drop.keep_for = 0; TRUNCATE unlogged",
+    ]);
+    assert_eq!((kept(&mut session), kept_files(&db)), (vec![], vec![]));
+
+    pause(&db);
+    session.run_each(&[
+        "SET lazy_drop.defer_drops = off",
+        "DROP SCHEMA s CASCADE; TRUNCATE target CASCADE",
+        "DO $$ BEGIN DROP TABLE unlogged, root; EXCEPTION WHEN division_by_zero THEN END $$",
+    ]);
+    assert_eq!(
+        kept(&mut session),
+        [
+            "follower|TRUNCATE TABLE",
+            "in_schema|DROP SCHEMA",
+            "leaf|DROP TABLE",
+            "target|TRUNCATE TABLE",
+            "unlogged|DROP TABLE"
+        ]
+    );
+    let leaf = "SELECT schema, partition_root, role, kept_until - dropped_at FROM lazy_drop.kept WHERE table_name = 'leaf'";
+    assert_eq!(session.run(leaf), ["public|public.root|postgres|01:00:00"]);
+    assert_eq!(
+        session.run("SELECT outcome FROM lazy_drop.history WHERE table_name = 'leaf'"),
+        ["kept"]
+    );
+    db.check();
+}
+
+#[test]
+fn the_client_is_warned_of_each_table_that_is_not_kept() {
+    let db = cluster().set("max_prepared_transactions", 1).set("lazy_drop.max_graves", 2).start();
+    for (sql, why) in [
+        ("BEGIN; DROP TABLE t; PREPARE TRANSACTION 'p'", "its transaction is prepared"),
+        ("ALTER TABLE t ALTER id TYPE bigint; TRUNCATE t", "truncated in place"),
+        ("CREATE INDEX ON t (id); CREATE INDEX ON t (id); DROP TABLE t", "the graveyard is full"),
+        ("ALTER TABLE t SET ACCESS METHOD other; DROP TABLE t", "the heap access method"),
+    ] {
+        db.run(
+            "SET lazy_drop.keep_for = 0; DROP TABLE IF EXISTS t; CREATE TABLE t AS SELECT 1 AS id",
+        );
+        db.run("DROP ACCESS METHOD IF EXISTS other; CREATE ACCESS METHOD other TYPE TABLE HANDLER heap_tableam_handler");
+        db.drain();
+        let said =
+            String::from_utf8(db.client("psql").args(["-Xqc", sql]).output().unwrap().stderr)
+                .unwrap();
+        assert!(
+            said.starts_with("WARNING:  lazy_drop does not keep table public.t because ")
+                && said.contains(why),
+            "{said}"
+        );
+        _ = db.connect().try_run("COMMIT PREPARED 'p'");
+        assert!(kept_files(&db).is_empty());
+    }
+    db.check_with(Tolerate::warnings(&["does not keep", "the graveyard is full"]));
+}
+
+#[test]
+fn only_purge_or_its_time_ends_a_kept_table() {
+    let mut db = crawling(cluster()).start();
+    let mut session = db.connect();
+    let [(first, rows), (second, _)] = ["a", "b"].map(|name| keep_rich(&mut session, name));
+    db.drain();
+    db.reload("lazy_drop.enabled", "off");
+    db.reload("lazy_drop.enabled", "on");
+    db.restart(Shutdown::Fast);
+    let mut session = db.connect();
+    assert_restores(&mut session, first, &rows);
+    db.drain();
+    let shown = "SELECT kept_bytes = (SELECT sum(bytes) FROM lazy_drop.kept) AND pending_bytes = 0
+                 FROM lazy_drop.volumes WHERE tablespace = 'pg_default'";
+    assert!(session.holds(shown) && db.stat("bytes_waiting") == 0);
+
+    session.run(&format!("SELECT lazy_drop.purge({second})"));
+    assert_eq!(session.run("SELECT table_name, cause FROM lazy_drop.graveyard"), ["b|purge"]);
+    assert_eq!(session.error(&restore_sql(second)).code, "42704");
+    create_rich(&mut session, "brief");
+    session.run("SET lazy_drop.keep_for = '100ms'; DROP TABLE brief");
+    session.wait_for("SELECT count(*) = 1 FROM lazy_drop.history WHERE table_name = 'brief' AND cause = 'expiry'");
+    assert_eq!(kept(&mut session), ["a|DROP TABLE"]);
+
+    // Before the worker has even reaped it.
+    pause(&db);
+    session.run("RESET lazy_drop.keep_for");
+    keep_rich(&mut session, "early");
+    session.run("SELECT lazy_drop.purge(id) FROM lazy_drop.kept");
+    db.drain();
+    wait_until("the folder is empty", || kept_files(&db).is_empty());
+    wait_until("their space is back", || {
+        db.drain();
+        db.graveyard_files().is_empty()
+    });
+    db.check();
+}
+
+#[test]
+fn a_disk_that_runs_low_gives_up_the_oldest_table_and_no_more() {
+    let db = cluster().set("lazy_drop.min_free_space", "20MB").start();
+    let disk = SmallDisk::new("40m");
+    db.run(&format!("CREATE TABLESPACE small LOCATION '{}'", disk.path().display()));
+    let mut session = db.connect();
+    session.run("SET default_tablespace = small");
+    for name in ["oldest", "middle", "newest"] {
+        create_and_drop(&mut session, name, 4);
+    }
+    db.drain();
+    std::fs::write(disk.path().join("ballast"), vec![1; (disk.free_bytes() - 18 * MB) as usize])
+        .unwrap();
+    db.wait_for_log(
+        r#"has given up kept table "public"."oldest" because free disk space is below the reserve"#,
+    );
+    wait_until("the reserve is back", || disk.free_bytes() >= 20 * MB);
+    assert_eq!(kept(&mut session), ["middle|DROP TABLE", "newest|DROP TABLE"]);
+    assert_eq!(db.stat("kept_tables_lost"), 1);
+    db.check_with(Tolerate::warnings(&["below the reserve"]));
+}
+
+#[test]
+fn a_database_or_tablespace_takes_its_kept_tables_along_unless_its_drop_fails() {
+    let db = cluster().start();
+    create_tablespace(&db, "space");
+    db.run("CREATE DATABASE app");
+    let mut app = db.connect_to("app");
+    app.run("CREATE EXTENSION lazy_drop");
+    let (id, rows) = keep_rich(&mut app, "t");
+    assert_eq!(db.connect().error(&restore_sql(id)).code, "42704");
+    let linked = db.fail_at("database_linked");
+    db.connect().error("DROP DATABASE app");
+    assert_restores(&mut app, id, &rows);
+    drop((app, linked));
+    db.run("DROP DATABASE app (FORCE)");
+    assert!(kept_files(&db).is_empty());
+
+    let mut session = db.connect();
+    session.run("SET default_tablespace = space; CREATE TABLE live ()");
+    let (id, rows) = keep_rich(&mut session, "t");
+    assert_eq!(session.error("DROP TABLESPACE space").code, "55000");
+    session.run("RESET default_tablespace");
+    assert_restores(&mut session, id, &rows);
+    session.run_each(&["DROP TABLE live", "DROP TABLESPACE space"]);
+    assert!(
+        kept(&mut session).is_empty() && db.home().join("space").read_dir().unwrap().count() == 0
+    );
+    db.check();
+}
+
+#[test]
+fn no_backup_holds_a_kept_table() {
+    let db = cluster().start();
+    keep_rich(&mut db.connect(), "t");
+    wait_until_published(&db);
+    assert!(
+        !kept_files(&db).is_empty() && kept_files(&Cluster::stock().backup_of(&db, &[])).is_empty()
+    );
+    db.check();
+}
+
+#[test]
+fn the_manual_s_recipes_put_the_rows_back() {
+    let db = cluster().start();
+    let mut session = db.connect();
+    session.run(
+        r#"CREATE TABLE orders (id int GENERATED ALWAYS AS IDENTITY PRIMARY KEY); INSERT INTO orders DEFAULT VALUES;
+           CREATE SCHEMA "Odd"; CREATE TABLE "Odd"."A b" AS SELECT 2; CREATE TABLE "Odd".c AS SELECT 3"#,
+    );
+    session.run("TRUNCATE orders");
+    let id = id_of(&mut session, "orders").to_string();
+    session.run(&manual_sql("docs/undo.md", "INSERT INTO orders").replace("851234567", &id));
+    assert_eq!(session.run("TABLE orders"), ["1"]);
+    let xid: String = session.value(r#"DROP SCHEMA "Odd" CASCADE; SELECT pg_current_xact_id()"#);
+    session.run(&manual_sql("docs/undo.md", "WHERE xid").replace("7421", &xid));
+    assert_eq!(
+        session.run(r#"TABLE restored."Odd.A b" UNION ALL TABLE restored."Odd.c""#),
+        ["2", "3"]
+    );
+    db.check();
+}

@@ -1,0 +1,73 @@
+//! `lazy_drop.keep_for`, `restore` and `purge`.
+
+pub mod crashes;
+mod damage;
+mod keeping;
+mod random;
+mod restoring;
+
+use std::path::PathBuf;
+
+use harness::{Builder, Cluster, Session};
+
+use crate::support::*;
+
+pub fn cluster() -> Builder {
+    Cluster::lazy().set("lazy_drop.keep_for", "1h")
+}
+
+/// Makes `name` with 300 rows in as many blocks, one of them with a TOASTed value.
+pub fn create_rich(session: &mut Session, name: &str) {
+    session.run(&create_sql(name, 300));
+    session.run(&format!(
+        "ALTER TABLE {name} ADD body text;
+         UPDATE {name} SET body = (SELECT string_agg(md5(n::text), '') FROM generate_series(1, 2000) n) WHERE id = 7"
+    ));
+}
+
+pub fn digest(session: &mut Session, table: &str) -> String {
+    session.value(&format!(
+        "SELECT count(*), md5(string_agg(r::text, '' ORDER BY r::text)) FROM {table} r"
+    ))
+}
+
+/// Makes a table with [`create_rich`] and drops it. Returns its id and its digest.
+pub fn keep_rich(session: &mut Session, name: &str) -> (u64, String) {
+    create_rich(session, name);
+    let before = digest(session, name);
+    session.run(&format!("DROP TABLE {name}"));
+    (id_of(session, name), before)
+}
+
+pub fn id_of(session: &mut Session, table: &str) -> u64 {
+    session.value(&format!("SELECT max(id) FROM lazy_drop.kept WHERE table_name = '{table}'"))
+}
+
+pub fn restore_sql(id: u64) -> String {
+    format!("SELECT lazy_drop.restore({id}, 'restored')")
+}
+
+#[track_caller]
+pub fn assert_restores(session: &mut Session, id: u64, expected: &str) {
+    session.run(&format!("BEGIN; {}", restore_sql(id)));
+    assert_eq!(digest(session, "restored"), expected);
+    session.run("ROLLBACK");
+}
+
+/// Those of the default tablespace.
+fn kept_folder(db: &Cluster) -> PathBuf {
+    db.data_dir().join("base/pgsql_tmp_kept/pgsql_tmp")
+}
+
+fn kept_files(db: &Cluster) -> Vec<PathBuf> {
+    let entries = std::fs::read_dir(kept_folder(db)).into_iter().flatten();
+    let mut files: Vec<_> = entries.map(|entry| entry.unwrap().path()).collect();
+    files.sort();
+    files
+}
+
+fn wait_until_published(db: &Cluster) {
+    harness::wait_until("all is published", || {
+        kept_files(db).iter().all(|file| file.extension().unwrap() != "new")
+    });
+}
