@@ -11,14 +11,14 @@ groups:
           summary: The lazy_drop worker is not running, so drops are as slow as without it.
 
       - alert: LazyDropWorkerStalled
-        expr: increase(lazy_drop_fallbacks_total{reason="stalled"}[5m]) > 0
-        for: 5m
+        expr: lazy_drop_stalled == 1
+        for: 1m
         labels: {severity: critical}
         annotations:
           summary: The lazy_drop worker is stuck, and checkpoints may be waiting for it.
 
       - alert: LazyDropFallingBack
-        expr: increase(lazy_drop_fallbacks_total{reason=~"full|low_disk|error"}[10m]) > 0
+        expr: increase(lazy_drop_fallbacks_total{reason=~"full|low_disk|quota|error"}[10m]) > 0
         labels: {severity: warning}
         annotations:
           summary: "Drops are not being deferred: {{ $labels.reason }}."
@@ -35,7 +35,7 @@ groups:
         for: 15m
         labels: {severity: info}
         annotations:
-          summary: Space is dropped faster than lazy_drop.shrink_rate frees it.
+          summary: Space is dropped faster than the set pace frees it.
 
       - alert: LazyDropLeftPaused
         expr: lazy_drop_paused == 1
@@ -49,3 +49,29 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: lazy_drop has logged an error.
+
+      - alert: LazyDropCheckpointReleased
+        expr: increase(lazy_drop_checkpoints_released_total[10m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: A checkpoint has gone on without the lazy_drop worker, so a crash could leave orphans.
+
+      - alert: LazyDropNoRoom
+        expr: lazy_drop_volume_no_room == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Tablespace {{ $labels.tablespace }} has no room to defer drops."
+
+      - alert: LazyDropKeptTableLost
+        expr: increase(lazy_drop_kept_tables_lost_total[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A kept table has been given up before its time.
+
+      - alert: LazyDropLockStarved
+        expr: rate(lazy_drop_lock_retries_total[5m]) > 0
+        for: 30m
+        labels: {severity: info}
+        annotations:
+          summary: A DROP, TRUNCATE or DETACH PARTITION has been waiting for its locks for half an hour.

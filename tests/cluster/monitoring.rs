@@ -187,6 +187,52 @@ fn debian_prometheus_raises_the_alerts_from_a_live_cluster() {
     db.check_with(Tolerate::warnings(&["the graveyard is full"]));
 }
 
+/// Each alert, with samples a minute apart in which it must fire, and samples in which it must not.
+#[test]
+fn debian_promtool_fires_each_alert_for_its_own_cause_alone() {
+    let (up, rising, flat) = ("1+0x70", "0+1x70", "0+0x70");
+    let cases = [
+        ("NoWorker", "worker_up", flat, up),
+        ("WorkerStalled", "stalled", up, flat),
+        ("FallingBack", r#"fallbacks_total{reason="quota"}"#, rising, up),
+        ("GraveyardFilling", "graves_waiting", "90+0x70", "70+0x70"),
+        ("Outpaced", "outpaced", up, flat),
+        ("LeftPaused", "paused", up, flat),
+        ("Errors", "errors_total", rising, up),
+        ("CheckpointReleased", "checkpoints_released_total", rising, up),
+        ("NoRoom", r#"volume_no_room{tablespace="space"}"#, up, flat),
+        ("KeptTableLost", "kept_tables_lost_total", rising, up),
+        ("LockStarved", "lock_retries_total", rising, up),
+    ];
+    let rules = repository().join("monitoring/alerts.yaml");
+    assert_eq!(std::fs::read_to_string(&rules).unwrap().matches("- alert:").count(), cases.len());
+    let test = |firing: &str| {
+        let own = cases
+            .map(|(alert, metric, bad, good)| (metric, if alert == firing { bad } else { good }));
+        let others = [
+            ("enabled", up),
+            ("max_graves", "100+0x70"),
+            (r#"volume_kept_bytes{tablespace="space"}"#, "9e12+0x70"),
+        ];
+        let series = own.into_iter().chain(others);
+        serde_json::json!({
+            "interval": "1m",
+            "input_series": Vec::from_iter(series.map(|(name, values)| serde_json::json!({ "series": format!("lazy_drop_{name}"), "values": values }))),
+            "promql_expr_test": [{
+                "expr": r#"count by (alertname) (ALERTS{alertstate="firing"})"#,
+                "eval_time": "65m",
+                "exp_samples": [{ "labels": format!(r#"{{alertname="LazyDrop{firing}"}}"#), "value": 1 }],
+            }],
+        })
+    };
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let tests =
+        serde_json::json!({ "rule_files": [rules], "tests": cases.map(|(alert, ..)| test(alert)) });
+    std::fs::write(&file, tests.to_string()).unwrap();
+    let tools = harness::Installation::from_env("LAZY_DROP_TOOLS");
+    harness::run(tools.client_command("promtool").args(["test", "rules"]).arg(file.path()));
+}
+
 #[test]
 fn truncate_names_the_graves_of_a_table_its_index_and_its_toast() {
     let db = Cluster::lazy().start();
