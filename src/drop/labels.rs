@@ -9,7 +9,7 @@ use crate::pg::catalog_as_of::CatalogAsOf;
 use crate::pg::local::Local;
 use crate::pg::relation::Relation;
 use crate::pg::utility::{Command, Statement};
-use crate::pg::{Locator, dependency, identity};
+use crate::pg::{Locator, dependency, identity, smgr};
 use crate::{settings, statements};
 
 struct Labels {
@@ -48,8 +48,22 @@ pub fn on(event: Event) {
                 }
             }
         }
+        Event::BeforePrepare | Event::BeforeCommit
+            if LABELS.with(|labels| labels.last_rebuild.is_some()) && settings::enabled() =>
+        {
+            note_rebuilt()
+        }
         Event::TransactionOver => clear(),
         _ => {}
+    }
+}
+
+/// The old storage of REINDEX and its like passes no hook.
+fn note_rebuilt() {
+    for locator in smgr::pending_deletes(true) {
+        if !LABELS.with(|labels| labels.by_storage.contains_key(&locator)) {
+            note(CatalogAsOf::START.owner_of(locator), Cause::Unknown);
+        }
     }
 }
 

@@ -85,7 +85,8 @@ impl Class {
         unsafe {
             let entry = pg_sys::RelationIdGetRelation(relation);
             (!entry.is_null()).then(|| {
-                let class = Self((*entry).rd_rel.read());
+                // `RelationBuildLocalRelation` leaves the OID out.
+                let class = Self(FormData_pg_class { oid: relation, ..(*entry).rd_rel.read() });
                 pg_sys::RelationClose(entry);
                 class
             })

@@ -4,6 +4,7 @@ use std::ffi::c_int;
 
 use pgrx::pg_sys::{self, CommandId, FormData_pg_class, FormData_pg_index, Oid};
 
+use super::Locator;
 use super::catalog::Class;
 
 /// A point in the current transaction.
@@ -46,6 +47,26 @@ impl CatalogAsOf {
         Self(Self::now().0 + 1)
     }
 
+    /// Sees nothing that this transaction has done.
+    pub const START: Self = Self(0);
+
+    /// The relation that had this storage, in this database.
+    pub fn owner_of(self, locator: Locator) -> Option<Class> {
+        let key = Key { index: pg_sys::ClassTblspcRelfilenodeIndexId, ..CLASS_BY_OID };
+        // SAFETY: fixed when the backend connects.
+        let is_default = locator.tablespace == unsafe { pg_sys::MyDatabaseTableSpace }.to_u32();
+        let tablespace = if is_default { 0 } else { locator.tablespace };
+        let tests = [
+            (pg_sys::Anum_pg_class_reltablespace, tablespace.into()),
+            (pg_sys::Anum_pg_class_relfilenode, locator.number.into()),
+        ];
+        // SAFETY: that is the type of pg_class's rows.
+        let read = |row, _| unsafe {
+            Class(pg_sys::heap_tuple_get_struct::<FormData_pg_class>(row).read_unaligned())
+        };
+        self.scan_by(&key, tests, read).into_iter().find(|class| class.locator() == Some(locator))
+    }
+
     pub fn table_of_index(self, index: Oid) -> Option<Oid> {
         // SAFETY: that is the type of pg_index's rows.
         unsafe { self.rows::<FormData_pg_index>(INDEX_BY_OID, index) }.pop().map(|row| row.indrelid)
@@ -86,21 +107,39 @@ impl CatalogAsOf {
         self,
         key: Key,
         value: Oid,
+        read: impl FnMut(pg_sys::HeapTuple, pg_sys::TupleDesc) -> Row,
+    ) -> Vec<Row> {
+        self.scan_by(&key, [(key.column, value)], read)
+    }
+
+    /// `tests` gives the first columns of the key's index, and their values.
+    fn scan_by<Row, const N: usize>(
+        self,
+        key: &Key,
+        tests: [(u32, Oid); N],
         mut read: impl FnMut(pg_sys::HeapTuple, pg_sys::TupleDesc) -> Row,
     ) -> Vec<Row> {
         const LOCK: c_int = pg_sys::AccessShareLock as c_int;
-        let mut test = pg_sys::ScanKeyData::default();
+        let mut keys = [pg_sys::ScanKeyData::default(); N];
         let mut rows = Vec::new();
         // SAFETY: an ordinary catalog scan, whose test outlives it. Registering the catalog
         // snapshot makes a copy of it, so the change to that reaches no other reader.
         unsafe {
-            let (column, equal) = (key.column as _, pg_sys::BTEqualStrategyNumber as _);
-            pg_sys::ScanKeyInit(&mut test, column, equal, pg_sys::F_OIDEQ.into(), value.into());
+            for (test, (column, value)) in keys.iter_mut().zip(tests) {
+                let equal = pg_sys::BTEqualStrategyNumber as _;
+                pg_sys::ScanKeyInit(test, column as _, equal, pg_sys::F_OIDEQ.into(), value.into());
+            }
             let catalog = pg_sys::table_open(key.catalog, LOCK);
             let snapshot = pg_sys::RegisterSnapshot(pg_sys::GetCatalogSnapshot(key.catalog));
             (*snapshot).curcid = self.0;
-            let scan =
-                pg_sys::systable_beginscan(catalog, key.index.into(), true, snapshot, 1, &mut test);
+            let scan = pg_sys::systable_beginscan(
+                catalog,
+                key.index.into(),
+                true,
+                snapshot,
+                N as c_int,
+                keys.as_mut_ptr(),
+            );
             while let Some(row) = pg_sys::systable_getnext(scan).as_mut() {
                 rows.push(read(row, (*catalog).rd_att));
             }

@@ -29,20 +29,23 @@ fn apply(room: &mut Room, limit: u64, used: u64) {
 
 /// Fails on a kernel before 5.14, and in a container that forbids the call.
 fn narrow_to_owner(room: &mut Room, directory: &File, owner: &Metadata) -> io::Result<()> {
+    /// Unlike `Q_GETQUOTA`, this does not wait for a file system that is frozen. All kinds answer it.
+    const Q_XGETQUOTA: libc::c_int = 0x5803;
+    const SECTOR: u64 = 512;
     for (kind, id) in [(0, owner.uid()), (1, owner.gid())] {
-        // SAFETY: any bits are a valid `dqblk`, which is what `Q_GETQUOTA` fills in.
-        let (result, quota) = unsafe {
-            let mut quota: libc::dqblk = std::mem::zeroed();
-            let command = libc::QCMD(libc::Q_GETQUOTA, kind);
-            let fd = directory.as_raw_fd();
-            (libc::syscall(libc::SYS_quotactl_fd, fd, command, id, &raw mut quota), quota)
+        let (mut quota, command) = ([0u64; 14], libc::QCMD(Q_XGETQUOTA, kind));
+        // SAFETY: the kernel fills in an `fs_disk_quota`, which has this size.
+        let result = unsafe {
+            libc::syscall(libc::SYS_quotactl_fd, directory.as_raw_fd(), command, id, &raw mut quota)
         };
         if result == 0 {
             // A soft limit turns hard after its grace time.
-            let limits = [quota.dqb_bsoftlimit, quota.dqb_bhardlimit];
-            for kilobytes in limits.into_iter().filter(|&limit| limit > 0) {
-                apply(room, kilobytes.saturating_mul(1024), quota.dqb_curspace);
-            }
+            let [_, hard, soft, _, _, used, ..] =
+                quota.map(|sectors| sectors.saturating_mul(SECTOR));
+            [hard, soft]
+                .into_iter()
+                .filter(|&limit| limit > 0)
+                .for_each(|limit| apply(room, limit, used));
             continue;
         }
         // Quotas of this kind are off, or the owner has none.

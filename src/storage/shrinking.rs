@@ -42,7 +42,8 @@ impl Shrinking {
     pub fn cut_unwritten(&mut self, directory: &Path, grave: &mut Grave) {
         for file in (0..grave.renamed).rev() {
             let path = directory.join(file_name(grave, file));
-            let left = self.truncate(&path, grave, |file, size| written_end(file).unwrap_or(size));
+            let left = self
+                .truncate(&path, grave, |file, size| size_without_unwritten(file).unwrap_or(size));
             if left == 0 && file + 1 == grave.renamed {
                 self.remove_last(path, grave);
             }
@@ -99,13 +100,14 @@ impl Shrinking {
     }
 }
 
-/// Where the last extent ends whose data is on the disk. Asking writes nothing. It fails on a file
-/// system that has no extents to show, such as tmpfs or NFS.
-fn written_end(file: &File) -> io::Result<u64> {
+/// The size to cut a file to. Asking writes nothing, and fails on a file system that has no extents
+/// to show, such as tmpfs or NFS.
+fn size_without_unwritten(file: &File) -> io::Result<u64> {
     let unwritten = FiemapExtentFlags::DELALLOC | FiemapExtentFlags::UNWRITTEN;
-    Fiemap::new(file).try_fold(0, |end, extent| {
-        let extent = extent?;
-        let is_written = !extent.fe_flags.intersects(unwritten);
-        Ok(if is_written { extent.fe_logical + extent.fe_length } else { end })
-    })
+    let extents = Fiemap::new(file).map(|extent| {
+        extent.map(|one| {
+            (one.fe_logical..one.fe_logical + one.fe_length, !one.fe_flags.intersects(unwritten))
+        })
+    });
+    Ok(graveyard::cost::size_worth_keeping(extents.collect::<io::Result<Vec<_>>>()?))
 }

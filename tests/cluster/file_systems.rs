@@ -39,9 +39,17 @@ fn a_table_that_never_reached_the_disk_is_not_written_also_behind_other_graves()
         // Unlogged, so that its commit syncs nothing.
         db.run("CREATE UNLOGGED TABLE t (id int, pad char(450)) WITH (fillfactor = 10)");
         db.run(&fill_sql("t", 100 * 128));
+        // As the background writer does.
+        let file = db.data_dir().join(path_of(&mut db.connect(), "t"));
+        harness::run(
+            std::process::Command::new("xfs_io").args(["-c", "sync_range -wa 80m 512k"]).arg(file),
+        );
         let before = volume.bytes_written();
         db.run("DROP TABLE t");
-        db.wait_for("SELECT array_agg(relation) = '{earlier}' FROM lazy_drop.graveyard");
+        db.wait_for(
+            "SELECT bool_and(relation = 'earlier' OR bytes_left < 4e6) FROM lazy_drop.graveyard",
+        );
+        db.drain();
         volume.sync();
         let written = volume.bytes_written() - before;
         assert!(written < 5 * MB, "{written} bytes were written");

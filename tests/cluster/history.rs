@@ -23,7 +23,7 @@ fn each_grave_and_one_row_of_history_name_the_table_the_role_and_the_transaction
     ] {
         let xid: u64 = session.value(&format!("{sql}; SELECT pg_current_xact_id()"));
         let graves = "SELECT table_schema, table_name, role, xid, count(*), count(DISTINCT schema)
-                      FROM lazy_drop.graveyard WHERE relation IS NOT NULL GROUP BY 1, 2, 3, 4";
+                      FROM lazy_drop.graveyard GROUP BY 1, 2, 3, 4";
         assert_eq!(db.connect().run(graves), [format!("Sales|old|Job|{xid}|4|2")], "{sql}");
         let bytes: u64 =
             db.value("SELECT sum(bytes_left) FROM lazy_drop.graveyard WHERE table_name = 'old'");

@@ -1,5 +1,6 @@
 //! What freeing costs one disk, as its steps have shown, and the size of step that follows from it.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use crate::MB;
@@ -76,9 +77,33 @@ impl CostMeter {
     }
 }
 
+/// How much of a dropped file should wait for the pace, given its extents in their order and whether
+/// each is written. Whatever waits unwritten will be written. The background writer leaves small written
+/// islands anywhere, and freeing those at once costs far less than writing what lies below them.
+pub fn size_worth_keeping(extents: impl IntoIterator<Item = (Range<u64>, bool)>) -> u64 {
+    /// Writing a byte costs a disk about as much as freeing this many.
+    const WRITING: i128 = 4;
+    let (mut gain, mut best) = (0, (0, 0));
+    for (range, is_written) in extents {
+        gain += i128::from(range.end - range.start) * if is_written { 1 } else { -WRITING };
+        if gain > best.0 {
+            best = (gain, range.end);
+        }
+    }
+    best.1
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_file_is_cut_below_its_islands_but_not_for_a_few_unwritten_pages() {
+        assert_eq!(size_worth_keeping([(0..100, true), (100..200, false)]), 100);
+        assert_eq!(size_worth_keeping([(0..10, true), (10..90, false), (90..92, true)]), 10);
+        assert_eq!(size_worth_keeping([(0..50, false), (50..51, true), (51..99, false)]), 0);
+        assert_eq!(size_worth_keeping([(0..2, false), (2..100, true), (500..501, true)]), 501);
+    }
 
     #[test]
     fn a_step_settles_at_the_cost_of_a_commit_in_spite_of_stalls() {

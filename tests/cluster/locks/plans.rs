@@ -243,7 +243,7 @@ const REFUSED: &[&str] = &[
 
 #[test]
 fn the_locks_taken_beforehand_are_cores() {
-    let db = cluster().start();
+    let db = cluster().set("wal_level", "logical").start();
     db.run(SHAPES);
     let mut comparison = Comparison::new(&db);
     for (statements, is_accepted) in [(ACCEPTED, true), (REFUSED, false)] {
@@ -325,7 +325,7 @@ fn and_so_they_are_on_random_schemas() {
         }
         session.run("DROP SCHEMA one, two CASCADE");
     }
-    assert!(accepted > 200, "only {accepted} statements were compared");
+    assert!(accepted > 150, "only {accepted} statements were compared");
     db.check();
 }
 

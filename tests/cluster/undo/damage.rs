@@ -30,7 +30,11 @@ fn random_damage_is_refused_within_bounds_of_time_and_memory() {
     let (id, rows) = keep_rich(&mut session, "t");
     assert_restores(&mut session, id, &rows);
     let pid = session.pid().to_string();
-    harness::run(std::process::Command::new("prlimit").args(["--pid", &pid, "--data=300000000"]));
+    harness::run(db.installation.server_command("/usr/bin/prlimit").args([
+        "--pid",
+        &pid,
+        "--data=300000000",
+    ]));
     let files: Vec<_> =
         kept_files(&db).into_iter().map(|path| (fs::read(&path).unwrap(), path)).collect();
     assert_eq!(files.len(), 3);

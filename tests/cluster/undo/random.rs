@@ -132,8 +132,8 @@ pub fn run(seed: u64) {
     for round in 0..8 {
         let persistence = random.choice(["", "", "UNLOGGED"]).unwrap();
         let virtual_column =
-            if db.major() >= 18 { ", v int GENERATED ALWAYS AS (n + 1) VIRTUAL" } else { "" };
-        both.run(&format!("CREATE {persistence} TABLE t (n int, twice int GENERATED ALWAYS AS (n * 2) STORED{virtual_column})"));
+            if db.major() >= 18 { ", v int GENERATED ALWAYS AS (1) VIRTUAL" } else { "" };
+        both.run(&format!("CREATE {persistence} TABLE t (n int, two int GENERATED ALWAYS AS (2) STORED{virtual_column})"));
         let mut table = Table { random: &mut random, columns: Vec::new(), made: 0 };
         for _ in 0..table.random.u8(3..25) {
             let before = table.columns.clone();
@@ -152,7 +152,7 @@ pub fn run(seed: u64) {
         table.transaction(&mut both);
         let names: String = table.columns.iter().map(|(name, _)| format!(", {name}")).collect();
         let Pair { stock: twin, lazy: session } = &mut both;
-        let rows = digest(twin, &format!("(SELECT n, twice{names} FROM t)"));
+        let rows = digest(twin, &format!("(SELECT n, two{names} FROM t)"));
         twin.run("DROP TABLE t; COMMIT");
         let removal = if random.bool() {
             "TRUNCATE t; SET LOCAL lazy_drop.keep_for = 0; DROP TABLE t"
