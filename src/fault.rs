@@ -3,7 +3,7 @@
 //!
 //! A test arms point P by creating `fault.P.stop` or `fault.P.error` in the data directory. The
 //! next process to get there removes that file and writes its id into `fault.P.reached`. It then
-//! waits until that one is removed, or raises an ERROR.
+//! waits until that one is removed, or raises an ERROR, which a thread must not be made to do.
 
 #[cfg(not(feature = "fault_points"))]
 pub fn point(_name: &str) {}

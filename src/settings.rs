@@ -17,6 +17,7 @@ static ON_COMMIT_DELETE_ROWS: GucSetting<bool> = GucSetting::<bool>::new(true);
 static FAST_VACUUM_TRUNCATE: GucSetting<bool> = GucSetting::<bool>::new(true);
 static DEFER_PREPARED: GucSetting<bool> = GucSetting::<bool>::new(false);
 static LOG_MIN_SIZE: GucSetting<f64> = GucSetting::<f64>::new(1024.0);
+pub const LONGEST_KEEP_FOR: Duration = Duration::from_hours(7 * 24);
 static KEEP_FOR: GucSetting<f64> = GucSetting::<f64>::new(0.0);
 static LOG_DROPS: GucSetting<bool> = GucSetting::<bool>::new(false);
 const DEFAULT: Settings = Settings::defaults(0);
@@ -91,7 +92,7 @@ pub fn define() {
         c"lazy_drop.keep_for",
         c"Sets the time for which dropped and truncated tables can be restored; 0 means not at all.",
         &KEEP_FOR,
-        (7.0 * 86_400.0, GucFlags::UNIT_S),
+        (LONGEST_KEEP_FOR.as_secs_f64(), GucFlags::UNIT_S),
         Suset,
     );
     switch(c"lazy_drop.log_drops", c"Logs each transaction that drops storage.", &LOG_DROPS, Suset);

@@ -19,6 +19,7 @@ struct Frame {
 }
 
 static STACK: Local<Vec<Frame>> = Local::new(Vec::new());
+static ENDING_BLOCK: Local<bool> = Local::new(false);
 
 /// Returns the depth to go back to when the statement ends.
 pub fn push(statement: Statement, command: Option<Command>, in_function: bool) -> usize {
@@ -39,10 +40,14 @@ pub fn pop_to(depth: usize) {
     STACK.with(|stack| stack.truncate(depth));
 }
 
-/// Pops the statements that an error has ended.
 #[inline(always)]
 pub fn on(event: Event) {
     match event {
+        // A block that has failed is over already.
+        Event::StatementBegins(Statement::EndBlock) if transaction::is_in_progress() => {
+            ENDING_BLOCK.with(|ending| *ending = true)
+        }
+        Event::TransactionOver => ENDING_BLOCK.with(|ending| *ending = false),
         Event::Aborted => pop_to(0),
         Event::SubtransactionAborted(subid) => {
             STACK.with(|stack| while stack.pop_if(|frame| frame.subid >= subid).is_some() {})
@@ -75,4 +80,9 @@ pub fn is_in_function() -> bool {
 
 pub fn is_outermost() -> bool {
     STACK.with(|stack| stack.len() == 1)
+}
+
+/// Whether this is a deferred trigger or a holdable cursor that COMMIT or PREPARE runs.
+pub fn is_ending_block() -> bool {
+    ENDING_BLOCK.with(|ending| *ending)
 }

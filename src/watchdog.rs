@@ -17,16 +17,15 @@ const UNATTENDED: Duration = TICK.saturating_mul(2);
 
 #[inline(always)]
 pub fn on(event: Event) {
-    if let Event::TransactionOver = event {
-        look_if_unattended();
+    if matches!(event, Event::TransactionOver) && shared::is_unattended_for(UNATTENDED) {
+        // Invariant 6.
+        _ = contain(look);
     }
 }
 
-#[inline(always)]
 pub fn look_if_unattended() {
     if shared::is_unattended_for(UNATTENDED) {
-        // Invariant 6.
-        _ = contain(look);
+        look();
     }
 }
 

@@ -149,6 +149,8 @@ fn claim() {
     }
     fault::point("prepared_committed");
     transaction::assign_xid();
+    // The client has just waited for its standby, and this record decides nothing of its own.
+    transaction::commit_locally();
     let is_wanted = |delete: &&mut Delete| is_free(delete) && committed.contains(&delete.label.xid);
     let take = |delete: &mut Delete| {
         delete.claimed_by = process::pid();

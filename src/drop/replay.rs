@@ -51,7 +51,10 @@ unsafe extern "C-unwind" fn redo_database(record: *mut XLogReaderState) {
     unsafe {
         guarded(|| {
             let Some((database, tablespaces)) = redo::dropped_database(record) else { return };
-            undo::purge_database(database, &tablespaces);
+            // `movedb` logs this record too, with no transaction id, for the old tablespace.
+            if redo::xid_of(record) != 0 {
+                undo::purge_database(database);
+            }
             let links = settings::fast_replay().then(|| Links::make(database, tablespaces));
             LINKS.with(|slot| *slot = links);
         });

@@ -15,7 +15,7 @@ use pgrx::pg_sys;
 
 use crate::pg::removal::{self, Removal};
 use crate::pg::{timeout, transaction};
-use crate::{fault, settings};
+use crate::{fault, settings, statements};
 
 /// Returns with the statement's locks held, or with none of them where it should wait as stock.
 ///
@@ -27,7 +27,9 @@ pub unsafe fn take_beforehand(statement: *mut pg_sys::Node) {
     let Some(removal) = (unsafe { Removal::parse(statement) }) else { return };
     // Core refuses in a read-only transaction, and so on a standby, before it takes any lock. An
     // event trigger runs before the locks too, and may refuse the statement or change its objects.
+    // `RollbackAndReleaseCurrentSubTransaction` asserts that the block is not ending.
     if transaction::is_read_only()
+        || statements::is_ending_block()
         || !timeout::can_end_waits()
         // SAFETY: by the caller's promise.
         || unsafe { removal::fires_start_trigger(statement) }

@@ -207,10 +207,10 @@ pub unsafe fn may_create_in_tablespace(tablespace: Oid) -> bool {
     result == pg_sys::AclResult::ACLCHECK_OK
 }
 
-pub unsafe fn may_use_schema(schema: Oid) -> bool {
+pub unsafe fn may_use_schema(user: Oid, schema: Oid) -> bool {
     // SAFETY: the caller is in a transaction.
     let result = unsafe {
-        let (user, mode) = (pg_sys::GetUserId(), pg_sys::ACL_USAGE as pg_sys::AclMode);
+        let mode = pg_sys::ACL_USAGE as pg_sys::AclMode;
         cfg_select! {
             feature = "pg15" => { pg_sys::pg_namespace_aclcheck(schema, user, mode) }
             _ => { pg_sys::object_aclcheck(pg_sys::NamespaceRelationId, schema, user, mode) }

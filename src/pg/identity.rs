@@ -5,6 +5,7 @@ use std::ffi::{CStr, c_int};
 use pgrx::pg_sys;
 
 use super::catalog::Name;
+use super::compat;
 
 pub fn database() -> u32 {
     // SAFETY: fixed when the backend connects.
@@ -42,6 +43,11 @@ pub fn is_superuser() -> bool {
 pub fn has_privileges_of(role: u32) -> bool {
     // SAFETY: the caller is in a transaction.
     unsafe { pg_sys::has_privs_of_role(pg_sys::GetUserId(), role.into()) }
+}
+
+pub fn may_use_schema(role: pg_sys::Oid, schema: pg_sys::Oid) -> bool {
+    // SAFETY: the caller is in a transaction.
+    unsafe { compat::may_use_schema(role, schema) }
 }
 
 /// The id of the top transaction, or 0 if it has none.

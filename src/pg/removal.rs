@@ -156,7 +156,9 @@ impl RelationName {
                 None => pg_sys::RelnameGetRelid(relation),
                 Some(schema) => match pg_sys::LookupNamespaceNoError(schema.as_c_str().as_ptr()) {
                     Oid::INVALID => return Lookup::Missing,
-                    schema if !compat::may_use_schema(schema) => return Lookup::Refused,
+                    schema if !compat::may_use_schema(pg_sys::GetUserId(), schema) => {
+                        return Lookup::Refused;
+                    }
                     schema => pg_sys::get_relname_relid(relation, schema),
                 },
             };

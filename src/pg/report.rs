@@ -218,14 +218,17 @@ pub unsafe fn reporting<T: Copy>(body: impl FnOnce() -> Result<T, Report>) -> T 
 }
 
 /// Runs `body` where nothing may fail (invariant 6), and returns the message of an ERROR or panic.
-/// `body` must take no resource that only a transaction's abort would release.
+/// The caller holds no lightweight lock, and `body` takes nothing else that only an abort releases.
 pub fn contain<T>(body: impl FnOnce() -> T) -> Result<T, String> {
     // SAFETY: reads process-local counters, which raising an ERROR sets to zero.
     let held = unsafe { (pg_sys::InterruptHoldoffCount, pg_sys::QueryCancelHoldoffCount) };
     PgTryBuilder::new(AssertUnwindSafe(|| Ok(body())))
         .catch_others(|error| {
             // SAFETY: puts back what the caller had, now that all of `body` has been unwound.
-            unsafe { (pg_sys::InterruptHoldoffCount, pg_sys::QueryCancelHoldoffCount) = held };
+            unsafe {
+                pg_sys::LWLockReleaseAll();
+                (pg_sys::InterruptHoldoffCount, pg_sys::QueryCancelHoldoffCount) = held;
+            }
             let (CaughtError::PostgresError(report)
             | CaughtError::ErrorReport(report)
             | CaughtError::RustPanic { ereport: report, .. }) = error;

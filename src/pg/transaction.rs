@@ -39,6 +39,28 @@ pub fn is_block() -> bool {
     unsafe { pg_sys::IsTransactionBlock() || pg_sys::IsSubTransaction() }
 }
 
+pub fn is_in_progress() -> bool {
+    // SAFETY: reads process-local state.
+    unsafe { pg_sys::IsTransactionState() }
+}
+
+/// Keeps this transaction's commit from waiting for a synchronous standby.
+pub fn commit_locally() {
+    // SAFETY: the same call as that of SET LOCAL, with constant strings.
+    unsafe {
+        pg_sys::set_config_option(
+            c"synchronous_commit".as_ptr(),
+            c"local".as_ptr(),
+            pg_sys::GucContext::PGC_USERSET,
+            pg_sys::GucSource::PGC_S_SESSION,
+            pg_sys::GucAction::GUC_ACTION_LOCAL,
+            true,
+            0,
+            false,
+        )
+    };
+}
+
 pub fn is_read_only() -> bool {
     // SAFETY: reads a setting.
     unsafe { pg_sys::XactReadOnly }

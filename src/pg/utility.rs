@@ -39,6 +39,8 @@ pub enum Statement {
     Rebuild,
     CreateDeleteRowsTable(Name),
     CreateDatabaseByFileCopy,
+    /// COMMIT or PREPARE TRANSACTION, whose work is done only after the statement has returned.
+    EndBlock,
     /// COMMIT PREPARED or ROLLBACK PREPARED.
     FinishPrepared,
     MoveDatabase {
@@ -63,6 +65,7 @@ impl Statement {
                         TRANS_STMT_COMMIT_PREPARED | TRANS_STMT_ROLLBACK_PREPARED => {
                             Self::FinishPrepared
                         }
+                        TRANS_STMT_COMMIT | TRANS_STMT_PREPARE => Self::EndBlock,
                         _ => Self::Other,
                     }
                 }

@@ -45,7 +45,6 @@ pub fn write(buffer: usize, tag: Tag) -> Result<(), String> {
             }
         });
         if written.is_err() {
-            pg_sys::LWLockReleaseAll();
             compat::abort_buffer_io();
             let phase = ResourceReleasePhase::RESOURCE_RELEASE_BEFORE_LOCKS;
             pg_sys::ResourceOwnerRelease(owner, phase, false, true);

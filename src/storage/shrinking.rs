@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use fiemap::{Fiemap, FiemapExtentFlags};
 use graveyard::grave::Grave;
 
+use crate::fault;
 use crate::pg::report::Report;
 use crate::pg::{BLOCK, Locator};
 use crate::stats::{Counter, warn_of_error};
@@ -65,10 +66,11 @@ impl Shrinking {
     ) -> u64 {
         let truncate = || {
             let file = File::options().write(true).open(path)?;
+            fault::point("trash_opened");
             let stat = file.metadata()?;
             // Another link may be a backup, the other cluster of a `pg_upgrade --link`, or a live
-            // database.
-            if stat.nlink() > 1 {
+            // database. If someone has removed ours meanwhile, the last link is that other one.
+            if stat.nlink() > 1 || fs::symlink_metadata(path)?.ino() != stat.ino() {
                 return Ok((0, 0));
             }
             let left = keep(&file, stat.len()).min(stat.len()) / BLOCK * BLOCK;

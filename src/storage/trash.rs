@@ -4,6 +4,7 @@
 //! skip them and the postmaster removes them when it starts. No one depends on them or their names.
 
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
@@ -23,6 +24,10 @@ fn parse_name(name: &str) -> Option<(u32, u32, i64, u32)> {
         dropped_at.parse().ok()?,
         file.parse().ok()?,
     ))
+}
+
+pub fn is_ours(name: &OsStr) -> bool {
+    name.to_str().and_then(parse_name).is_some()
 }
 
 /// Frees a grave's renamed files at once.

@@ -60,6 +60,7 @@ impl Draft {
             dropped_at: 0,
             kept_until: 0,
             owner: row.relowner.to_u32(),
+            hidden_from_owner: !identity::may_use_schema(row.relowner, row.relnamespace),
             row_security: row.relrowsecurity,
             force_row_security: row.relforcerowsecurity,
             data_checksums: past::has_data_checksums(),

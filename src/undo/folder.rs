@@ -4,7 +4,7 @@
 //! A table's files are named `DATABASE.ID.` and then `new` for its description until it is published,
 //! `table` from then on, and `heap.N` and `toast.N` for its segments.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::MetadataExt;
@@ -24,6 +24,8 @@ use crate::shared;
 use crate::stats::warn_of_error;
 use crate::storage::shrinking::file_name;
 use crate::storage::{files, trash};
+
+pub const NAME: &str = "pgsql_tmp_kept";
 
 struct Counters {
     /// Ids below this were given out before the server's last start or crash.
@@ -59,7 +61,7 @@ pub fn purges() -> &'static AtomicU64 {
 }
 
 pub fn directory(tablespace: u32) -> PathBuf {
-    smgr::temp_directory(tablespace).with_file_name("pgsql_tmp_kept").join("pgsql_tmp")
+    smgr::temp_directory(tablespace).with_file_name(NAME).join("pgsql_tmp")
 }
 
 /// The names of one table's files. A thread may use all of its methods that do not say otherwise.
@@ -162,10 +164,6 @@ pub fn open_regular(path: &Path) -> io::Result<File> {
     }
 }
 
-pub fn sync_directory(directory: &Path) -> io::Result<()> {
-    File::open(directory)?.sync_all()
-}
-
 /// What the folder holds of one table.
 pub struct Found {
     pub files: Files,
@@ -176,8 +174,10 @@ pub struct Found {
 
 pub fn find_in(tablespace: u32) -> Vec<Found> {
     let (mut tables, directory) = (BTreeMap::new(), directory(tablespace));
-    for entry in fs::read_dir(&directory).into_iter().flatten().flatten() {
-        let name = entry.file_name().to_string_lossy().into_owned();
+    // One listing can miss both names of a description that is being published. Two cannot.
+    let entries = (0..2).filter_map(|_| fs::read_dir(&directory).ok()).flatten().flatten();
+    let names: BTreeSet<_> = entries.filter_map(|one| one.file_name().into_string().ok()).collect();
+    for name in names {
         let [database, id, suffix] = name.splitn(3, '.').collect::<Vec<_>>()[..] else { continue };
         let (Ok(database), Ok(id @ 1..=MOST_ID)) = (database.parse(), id.parse()) else { continue };
         let found = tables.entry((id, database)).or_insert_with(|| Found {
@@ -189,7 +189,7 @@ pub fn find_in(tablespace: u32) -> Vec<Found> {
         match suffix {
             "table" => (found.is_published, found.is_described) = (true, true),
             "new" => found.is_described = true,
-            _ => found.segments.push(entry.path()),
+            _ => found.segments.push(directory.join(&name)),
         }
     }
     tables.into_values().collect()

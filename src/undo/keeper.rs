@@ -1,7 +1,7 @@
 //! The worker's part: it puts a reaped table's files aside, has them published, and gives them up
 //! when their time is over or their disk is short (invariant 7).
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
@@ -13,12 +13,11 @@ use graveyard::grave::Grave;
 use graveyard::pending;
 use graveyard::planner::TICK;
 use graveyard::room::{FillMeter, Load, Room};
-use kept::description::Description;
 use kept::ledger::{Entry, Ledger};
 
 use super::folder::{self, Files};
 use super::listing::label;
-use super::publish;
+use super::publish::{self, Removed, Withdrawn};
 use crate::label::Cause;
 use crate::pg::dropped::Swept;
 use crate::pg::local::Local;
@@ -32,16 +31,14 @@ use crate::{fault, settings, shared};
 /// Each look at `kept` reads all of their descriptions.
 const MOST_TABLES: usize = 10_000;
 
-type Withdrawn = Vec<(Files, io::Result<Option<Description>>)>;
-
 #[derive(Default)]
 struct Keeper {
     ledger: Ledger,
     unpublished: BTreeSet<u64>,
-    publishing: Option<Job<Vec<(Files, io::Result<Description>)>>>,
+    publishing: Option<Job<Vec<(Files, io::Result<i64>)>>>,
     /// Each with the reason for a warning, if they go before their time.
     withdrawing: Vec<(Job<Withdrawn>, Option<String>)>,
-    filling: std::collections::BTreeMap<u64, FillMeter>,
+    filling: BTreeMap<u64, FillMeter>,
     purges_seen: u64,
 }
 
@@ -66,16 +63,15 @@ fn files_of(entry: &Entry) -> Files {
 pub fn begin() {
     with_keeper(|keeper| {
         keeper.purges_seen = folder::purges().load(SeqCst);
-        for found in folder::find_all() {
-            if !found.is_published && !found.files.is_from_this_run() || !found.is_described {
-                keeper.withdraw(
-                    vec![found.files],
-                    Some("the server stopped before it was published".into()),
-                );
-            } else if found.is_published || !found.segments.is_empty() {
-                keeper.note(&found.files);
-            }
-        }
+        let (whole, lost): (Vec<_>, Vec<_>) = folder::find_all().into_iter().partition(|found| {
+            found.is_published || found.is_described && found.files.is_from_this_run()
+        });
+        let lost = lost.into_iter().map(|found| found.files).collect();
+        keeper.withdraw(lost, Some("the server stopped before it was published".into()));
+        // Without segments it may not have committed, or has yet to be reaped.
+        let is_put_aside =
+            |found: &&folder::Found| found.is_published || !found.segments.is_empty();
+        whole.iter().filter(is_put_aside).for_each(|found| keeper.note(&found.files));
     })
 }
 
@@ -122,30 +118,25 @@ pub fn give_up(grave: &Grave, why: &str) {
     let files = Files::new(grave.locator.tablespace, grave.locator.database, kept.id.get());
     for (files, removed) in publish::withdraw((vec![files], false)) {
         match removed {
-            Ok(None) => {}
-            Ok(Some(description)) => warn(&description, why),
+            Ok(removed) => warn(&files, &removed, why),
             // No worker may discard that page while the table could still be published.
             Err(error) => Report::for_file("remove file", &files.unpublished(), &error).raise(),
         }
     }
 }
 
-fn warn(description: &Description, why: &str) {
+fn warn(Files { id, database, .. }: &Files, removed: &Removed, why: &str) {
+    let name = match removed {
+        Removed::Nothing => return,
+        Removed::Unreadable => id.to_string().into_bytes(),
+        // The worker has no database, and so cannot tell how the names are encoded.
+        Removed::Table(kept) => {
+            [b"\"", kept.table.schema.bytes(), b"\".\"", kept.table.name.bytes(), b"\""].concat()
+        }
+    };
     Counter::KeptTablesLost.add(1);
-    // The worker has no database, and so cannot tell how the names are encoded.
-    let [schema, name] =
-        [&description.table.schema, &description.table.name].map(|name| name.bytes());
-    let (id, database) = (description.id, description.database);
     Report::new(
-        [
-            b"lazy_drop has given up kept table \"",
-            schema,
-            b"\".\"",
-            name,
-            b"\" because ",
-            why.as_bytes(),
-        ]
-        .concat(),
+        [b"lazy_drop has given up kept table ", &*name, b" because ", why.as_bytes()].concat(),
     )
     .detail(format!("It had id {id}, in the database with OID {database}."))
     .warn();
@@ -206,8 +197,7 @@ impl Keeper {
         let unreaped = shared::graves().filter(|(grave, _)| !grave.is_reaped());
         let incomplete: BTreeSet<_> =
             unreaped.filter_map(|(grave, _)| Some(grave.kept?.id.get())).collect();
-        let ready: BTreeSet<_> =
-            self.unpublished.extract_if(.., |id| !incomplete.contains(id)).collect();
+        let ready = &self.unpublished - &incomplete;
         let with_home = |entry: &Entry| {
             let home =
                 Locator { tablespace: entry.tablespace, database: entry.database, number: 0 };
@@ -230,6 +220,7 @@ impl Keeper {
             // SAFETY: `publish::all` calls nothing of core's.
             self.publishing = Some(unsafe { Job::start(publish::all, order) });
         }
+        self.unpublished.retain(|id| !ready.contains(id));
         self.publishing.is_some()
     }
 
@@ -237,16 +228,18 @@ impl Keeper {
     fn collect(&mut self) {
         if let Some(results) = self.publishing.as_ref().and_then(Job::result) {
             self.publishing = None;
+            let mut failed = BTreeMap::<_, Vec<_>>::new();
             for (files, result) in results {
-                let entry = self.ledger.remove(files.id);
-                match (entry, result) {
-                    (Some(entry), Ok(table)) => {
-                        self.ledger.insert(Entry { kept_until: Some(table.kept_until), ..entry })
+                match (self.ledger.remove(files.id), result) {
+                    (Some(entry), Ok(until)) => {
+                        self.ledger.insert(Entry { kept_until: Some(until), ..entry })
                     }
                     (None, Ok(_)) => {}
-                    (_, Err(error)) => self
-                        .withdraw(vec![files], Some(format!("it could not be published: {error}"))),
+                    (_, Err(error)) => failed.entry(error.to_string()).or_default().push(files),
                 }
+            }
+            for (error, tables) in failed {
+                self.withdraw(tables, Some(format!("it could not be published: {error}")));
             }
             fault::point("undo_published");
         }
@@ -259,10 +252,7 @@ impl Keeper {
         if std::mem::replace(&mut self.purges_seen, purges) != purges {
             let described = folder::find_all().into_iter().filter(|found| found.is_described);
             let listed: BTreeSet<_> = described.map(|found| found.files.id).collect();
-            // A listing can miss a name that is being changed.
-            let is_gone = |entry: &&Entry| {
-                !listed.contains(&entry.id) && files_of(entry).read_description().is_err()
-            };
+            let is_gone = |entry: &&Entry| !listed.contains(&entry.id);
             let gone: Vec<_> = self.ledger.entries().filter(is_gone).map(files_of).collect();
             gone.iter().for_each(|files| _ = self.ledger.remove(files.id));
             self.withdraw(gone, None);
@@ -308,17 +298,16 @@ fn free(tables: Withdrawn, why: Option<&str>) {
     fault::point("undo_withdrawn");
     let tablespaces: BTreeSet<_> = tables.iter().map(|(files, _)| files.tablespace).collect();
     let found = tablespaces.into_iter().flat_map(folder::find_in);
-    let segments: std::collections::BTreeMap<_, _> =
-        found.map(|found| (found.files.id, found.segments)).collect();
+    let segments: BTreeMap<_, _> = found.map(|found| (found.files.id, found.segments)).collect();
     for (files, removed) in tables {
         match removed {
             Err(error) => {
                 warn_of_error(Report::for_file("remove file", &files.published(), &error))
             }
-            Ok(description) => {
-                description.iter().zip(why).for_each(|(description, why)| warn(description, why));
+            Ok(removed) => {
+                why.inspect(|why| warn(&files, &removed, why));
                 let segments = segments.get(&files.id).map_or(&[][..], Vec::as_slice);
-                files.move_to_trash(segments, label(description.as_ref(), Cause::Expiry));
+                files.move_to_trash(segments, label(removed.description(), Cause::Expiry));
             }
         }
     }

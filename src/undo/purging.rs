@@ -24,13 +24,11 @@ pub fn on(event: Event) {
         Event::DatabaseDropped(database) => DATABASE.with(|slot| *slot = Some(database.to_u32())),
         Event::Committed => {
             // Invariant 6.
-            _ = DATABASE
-                .with(Option::take)
-                .map(|oid| contain(|| purge_database(oid, &smgr::tablespaces())))
+            _ = DATABASE.with(Option::take).map(|oid| contain(|| purge_database(oid)))
         }
         Event::Aborted => DATABASE.with(|slot| *slot = None),
         // What an earlier database with this OID has left is not this one's to read.
-        Event::DatabaseCreated(database) => purge_database(database.to_u32(), &smgr::tablespaces()),
+        Event::DatabaseCreated(database) => purge_database(database.to_u32()),
         Event::TablespaceDropped(tablespace) if will_be_dropped(tablespace.to_u32()) => {
             purge_tablespace(tablespace.to_u32())
         }
@@ -39,14 +37,18 @@ pub fn on(event: Event) {
 }
 
 pub fn purge(call: Call) -> Result<Datum, Report> {
+    // On a former primary that is a standby now, there is no other way to get the space.
+    if !wal::in_recovery() {
+        identity::require_writing(c"lazy_drop.purge()");
+    }
     let mut all = listing::all();
     let id = listing::find_own(&all, call.bigint(0))?.id;
     all.retain(|found| found.files.id == id);
     remove(all, identity::outer_user()).map(|()| Datum::null())
 }
 
-pub fn purge_database(database: u32, tablespaces: &[u32]) {
-    let found = tablespaces.iter().copied().flat_map(folder::find_in);
+pub fn purge_database(database: u32) {
+    let found = folder::find_all().into_iter();
     remove(found.filter(|found| found.files.database == database).collect(), 0)
         .unwrap_or_else(Report::warn);
 }
@@ -67,9 +69,12 @@ fn will_be_dropped(tablespace: u32) -> bool {
     // This removes the empty first segments of dropped relations.
     checkpoint::request_and_wait();
     let root = smgr::temp_directory(tablespace).with_file_name("");
-    let mut databases = (fs::read_dir(root).into_iter().flatten().flatten())
-        .filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"pgsql_tmp"));
-    databases.all(|entry| fs::read_dir(entry.path()).is_ok_and(|mut files| files.next().is_none()))
+    let holds_nothing_else = |folder: fs::DirEntry| {
+        let is_trash = |file: fs::DirEntry| trash::is_ours(&file.file_name());
+        folder.file_name() == folder::NAME
+            || fs::read_dir(folder.path()).is_ok_and(|files| files.flatten().all(is_trash))
+    };
+    fs::read_dir(root).into_iter().flatten().flatten().all(holds_nothing_else)
 }
 
 /// Segments that the worker puts aside later find no description, and are freed then.
@@ -80,12 +85,12 @@ fn remove(tables: Vec<Found>, role: u32) -> Result<(), Report> {
     let removed =
         publish::withdraw((tables.iter().map(|found| found.files.clone()).collect(), wal::fsync()));
     folder::purges().fetch_add(1, SeqCst);
-    for ((files, description), found) in removed.into_iter().zip(tables) {
-        let description = description
-            .map_err(|error| Report::for_file("remove file", &files.published(), &error))?;
+    for ((files, removed), found) in removed.into_iter().zip(tables) {
+        let removed =
+            removed.map_err(|error| Report::for_file("remove file", &files.published(), &error))?;
         files.move_to_trash(
             &found.segments,
-            Label { role, ..listing::label(description.as_ref(), Cause::Purge) },
+            Label { role, ..listing::label(removed.description(), Cause::Purge) },
         );
     }
     Ok(())

@@ -89,6 +89,9 @@ fn open(files: Files) -> Result<Table, Report> {
     } else if description.force_row_security && !identity::is_superuser() {
         let why = "it had FORCE ROW LEVEL SECURITY, so only a superuser may";
         Err(refuse(id, ERRCODE_INSUFFICIENT_PRIVILEGE, why))
+    } else if description.hidden_from_owner && !identity::is_superuser() {
+        let why = "its owner had no USAGE on its schema, so only a superuser may";
+        Err(refuse(id, ERRCODE_INSUFFICIENT_PRIVILEGE, why))
     } else {
         Ok(Table { files, description, seal })
     }

@@ -22,7 +22,7 @@ use crate::pg::relation::Relation;
 use crate::pg::report::{Report, contain};
 use crate::pg::transaction::{self, SubId};
 use crate::pg::utility::Command;
-use crate::pg::{process, smgr};
+use crate::pg::{bufmgr, process, smgr};
 use crate::{fault, settings, statements};
 
 /// A table that cannot be kept is warned of at the commit, unless its drop is undone before.
@@ -146,6 +146,10 @@ fn give_up_all(why: &'static str) {
 fn write_descriptions() {
     if !settings::enabled() {
         return give_up_all("lazy_drop.enabled is off");
+    }
+    // `DropRelationBuffers` would scan, and discard later blocks before they are written.
+    if bufmgr::look_up_limit() < 2 {
+        return give_up_all("shared_buffers is below 512kB");
     }
     let deletes: FxHashSet<_> = smgr::pending_deletes(true).into_iter().collect();
     let mut warned = FxHashSet::default();

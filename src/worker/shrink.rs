@@ -1,16 +1,15 @@
 //! One step of shrinking, in a thread: a slow disk holds up neither another disk nor a checkpoint.
 
-use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use graveyard::grave::Grave;
 use graveyard::planner::step::{Cut, Shrunk};
 use graveyard::queue::SlotId;
-use rustix::fs::{Timespec, Timestamps, UTIME_NOW};
 
 use super::job::Job;
 use crate::pg::{smgr, wal};
+use crate::storage::journal;
 use crate::storage::shrinking::Shrinking;
 use crate::{fault, shared};
 
@@ -74,12 +73,8 @@ fn time(work: impl FnOnce()) -> Duration {
     began.elapsed()
 }
 
-/// Commits the file system's journal, where much of a truncation's cost falls. A sync of the file
-/// itself would write its dirty pages. Nothing depends on the result.
+/// Much of a truncation's cost falls on the journal's commit. A sync of the file itself would write
+/// its dirty pages. Nothing depends on the result.
 fn commit(directory: &Path) {
-    let now = Timespec { tv_sec: 0, tv_nsec: UTIME_NOW };
-    _ = File::open(directory).and_then(|directory| {
-        rustix::fs::futimens(&directory, &Timestamps { last_access: now, last_modification: now })?;
-        directory.sync_all()
-    });
+    _ = journal::commit(directory);
 }

@@ -12,6 +12,7 @@ use crate::pg::report::Report;
 use crate::pg::{Locator, process, smgr, wal};
 use crate::shared;
 use crate::stats::warn_of_error;
+use crate::storage::journal;
 
 /// The storage that was unlinked last in each directory. It outlives an error, for the worker's exit.
 static UNSYNCED: Local<BTreeMap<(u32, u32), Locator>> = Local::new(BTreeMap::new());
@@ -34,11 +35,8 @@ impl Sync {
             end(&covers);
             return None;
         }
-        // The directory covers renames and unlinks. A first segment is only truncated, and a
-        // journal that has committed the last such change has committed the earlier ones.
-        let files = covers.iter().copied().map(smgr::path);
-        let paths = files.flat_map(|file| [file.with_file_name("."), file]).collect();
-        // SAFETY: `sync_all` uses the standard library alone.
+        let paths = covers.iter().copied().map(smgr::path).collect();
+        // SAFETY: `sync_all` calls nothing of core's.
         Some(Self { covers, job: unsafe { Job::start(sync_all, paths) } })
     }
 
@@ -58,10 +56,15 @@ fn end(covered: &[Locator]) {
     shared::as_worker(|graveyard| graveyard.end_sync(process::now()));
 }
 
-fn sync_all(paths: Vec<PathBuf>) -> Vec<(PathBuf, io::Error)> {
-    let failure = |path: PathBuf| {
-        let error = File::open(&path).and_then(|file| file.sync_all()).err()?;
-        (error.kind() != ErrorKind::NotFound).then_some((path, error))
+/// Each file's directory covers the renames and unlinks, and the first segments that were truncated.
+fn sync_all(files: Vec<PathBuf>) -> Vec<(PathBuf, io::Error)> {
+    let sync = |file: PathBuf| {
+        let directory = file.with_file_name(".");
+        let synced =
+            [journal::commit(&directory), File::open(&file).and_then(|one| one.sync_all())];
+        [directory, file].into_iter().zip(synced)
     };
-    paths.into_iter().filter_map(failure).collect()
+    let failures =
+        files.into_iter().flat_map(sync).filter_map(|(path, one)| Some((path, one.err()?)));
+    failures.filter(|(_, error)| error.kind() != ErrorKind::NotFound).collect()
 }

@@ -100,6 +100,21 @@ fn one_that_fails_is_cancelled_or_crashes_harms_no_file() {
 }
 
 #[test]
+fn two_that_take_back_the_same_link_harm_no_file() {
+    let db = start();
+    let (_linked, opened) = (db.fail_at("database_linked"), db.stop_at("trash_opened"));
+    let failing = db.connect().spawn("DROP DATABASE app");
+    assert_eq!(opened.reached(), failing.pid);
+    db.run(&format!("SELECT pg_terminate_backend({})", worker(&db)));
+    wait_until("the worker has removed the links", || db.graveyard_files().is_empty());
+    opened.release();
+    assert!(failing.finish().is_err());
+    assert_unharmed(&db, &mut db.connect_to("app"));
+    db.wait_for_worker();
+    db.check();
+}
+
+#[test]
 fn it_is_stock_s_when_switched_off_or_short_of_room_and_spares_a_linked_file() {
     let db = start();
     let backup = db.make_dir("backup").join("here");

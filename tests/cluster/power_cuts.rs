@@ -128,6 +128,26 @@ fn after_a_checkpoint() {
     }
 }
 
+/// Freeing these changes no directory, and the last one's file does not change either.
+#[test]
+fn after_small_graves_and_then_an_empty_one() {
+    for mut machine in FILE_SYSTEMS.into_iter().filter_map(Machine::start) {
+        let mut session = machine.db.connect();
+        session.run("SET default_tablespace = space; CREATE TABLE empty (id int)");
+        let indexes = Vec::from_iter((0..10).map(|n| format!("index_{n}")));
+        let paths = Vec::from_iter(indexes.iter().map(|index| {
+            session.run(&format!("CREATE INDEX {index} ON survivor (id)"));
+            path_of(&mut session, index)
+        }));
+        session.run("CHECKPOINT");
+        machine.sync();
+        let drop = format!("DROP INDEX {}", indexes.join(", "));
+        session.run_each(&["SELECT lazy_drop.pause()", &drop, "DROP TABLE empty", "CHECKPOINT"]);
+        machine.cut_power(ALL_LOST);
+        machine.assert_freed(&paths);
+    }
+}
+
 #[test]
 fn after_a_clean_shutdown() {
     for mut machine in FILE_SYSTEMS.into_iter().filter_map(Machine::start) {

@@ -69,6 +69,29 @@ fn a_prepare_that_fails_and_another_database_s_commit_delete_nothing() {
 }
 
 #[test]
+fn it_waits_for_a_synchronous_standby_only_once() {
+    let db = start(cluster());
+    let mut session = db.connect();
+    prepare_drop(&mut session, "t", "p");
+    let committed = db.stop_at("prepared_committed");
+    db.reload("synchronous_standby_names", "absent");
+    session.run("SET synchronous_commit = on");
+    let commit = session.spawn("COMMIT PREPARED 'p'");
+    wait_until_blocked(&db, &commit, "IPC");
+    db.run(&format!("SELECT pg_cancel_backend({})", commit.pid));
+    committed.reached();
+    committed.release();
+    let (answer, mut session) = commit.finish_with_session();
+    answer.unwrap();
+    assert_eq!(
+        session.run("SHOW synchronous_commit; SELECT relation FROM lazy_drop.graveyard"),
+        ["on", "t"]
+    );
+    db.reload("synchronous_standby_names", "");
+    db.check_with(Tolerate::warnings(&["canceling wait for synchronous replication"]));
+}
+
+#[test]
 fn what_is_left_to_core_is_counted() {
     let minimal = cluster().set("wal_level", "minimal").set("max_wal_senders", 0);
     let off = cluster().set("lazy_drop.defer_prepared", "off");

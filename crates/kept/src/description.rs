@@ -27,6 +27,9 @@ pub struct Description {
     pub dropped_at: i64,
     pub kept_until: i64,
     pub owner: u32,
+    /// The owner had no USAGE on the schema, and so could not read the table.
+    #[serde(default)]
+    pub hidden_from_owner: bool,
     pub row_security: bool,
     pub force_row_security: bool,
     pub data_checksums: bool,

@@ -258,3 +258,42 @@ fn a_refusal_does_not_wait_for_locks_that_core_would_never_ask_for() {
     assert_eq!(retries(&db), 0);
     db.check();
 }
+
+#[test]
+fn inside_a_commit_it_waits_as_stock_and_after_a_failed_block_it_does_not() {
+    let db = cluster().start();
+    db.run(
+        "CREATE TABLE t (); CREATE TABLE fires ();
+         CREATE FUNCTION empty() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN TRUNCATE t; RETURN NULL; END';
+         CREATE CONSTRAINT TRIGGER empty AFTER INSERT ON fires INITIALLY DEFERRED
+             FOR EACH ROW EXECUTE FUNCTION empty()",
+    );
+    let mut report = holding(&db, "TABLE t");
+    let commit = holding(&db, "INSERT INTO fires DEFAULT VALUES").spawn("COMMIT");
+    wait_until_queued(&db, &commit, "t");
+    report.run("COMMIT");
+    let (answer, mut session) = commit.finish_with_session();
+    assert!(answer.is_ok() && retries(&db) == 0);
+
+    session.error("BEGIN; SELECT 1 / 0");
+    session.run("COMMIT");
+    report.run("BEGIN; TABLE t");
+    let drop = waiting(&db, session, "DROP TABLE t");
+    report.run("COMMIT");
+    drop.finish().unwrap();
+    db.check();
+}
+
+/// The limit that the manual states. In stock the later transaction would have queued behind the DROP.
+#[test]
+fn one_that_got_ahead_and_wants_an_earlier_lock_ends_in_a_deadlock_error_and_not_in_a_hang() {
+    let db = cluster().set("deadlock_timeout", "200ms").start();
+    db.run("CREATE TABLE t (); CREATE TABLE earlier ()");
+    let mut report = holding(&db, "TABLE t");
+    let drop = waiting(&db, holding(&db, "LOCK earlier"), "DROP TABLE t; COMMIT");
+    let later = holding(&db, "TABLE t").spawn("TABLE earlier; COMMIT");
+    report.run("COMMIT");
+    let errors = [later, drop].map(|one| one.finish().err().map(|error| error.code));
+    assert_eq!(Vec::from_iter(errors.into_iter().flatten()), ["40P01"]);
+    db.check();
+}

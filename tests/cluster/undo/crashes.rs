@@ -64,6 +64,14 @@ fn an_error_in_the_worker_or_a_shutdown_loses_no_table() {
         db.wait_for(&format!("SELECT worker_pid <> {failed} FROM lazy_drop.stats"));
         assert_whole_or_gone(&db, "undo_published", &rows);
     }
+    // An empty table has no segment to tell the next worker of it.
+    db.run("CREATE TABLE t ()");
+    let (rows, _fault) = (digest(&mut db.connect(), "t"), db.fail_at("undo_publishing"));
+    db.run("DROP TABLE t");
+    wait_until_published(&db);
+    db.wait_for_worker();
+    assert_whole_or_gone(&db, "undo_published", &rows);
+
     pause(&db);
     let rows = table(&db);
     db.run("DROP TABLE t");

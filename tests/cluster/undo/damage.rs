@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::Path;
+use std::time::{Duration, SystemTime};
 
 use fastrand::Rng;
 
@@ -110,5 +111,25 @@ fn the_sample_of_format_1_is_restored() {
     );
     fs::write(&description, text.replace("format 1", "format 2")).unwrap();
     assert!(session.error(&restore_sql(1)).message.ends_with("needs a newer lazy_drop"));
+    db.check();
+}
+
+#[test]
+fn a_description_of_a_later_version_outlives_a_start_for_a_week() {
+    let mut db = cluster().start();
+    let [(recent, _), (old, _)] = ["recent", "old"].map(|name| keep_rich(&mut db.connect(), name));
+    wait_until_published(&db);
+    db.stop(harness::Shutdown::Fast);
+    for (id, days) in [(recent, 6), (old, 8)] {
+        let path = kept_folder(&db).join(format!("5.{id}.table"));
+        fs::write(&path, fs::read_to_string(&path).unwrap().replace("format 1", "format 2"))
+            .unwrap();
+        let written = SystemTime::now() - Duration::from_hours(days * 24);
+        fs::File::open(path).unwrap().set_modified(written).unwrap();
+    }
+    db.start();
+    db.wait_for("SELECT count(*) > 0 FROM lazy_drop.history WHERE cause = 'expiry'");
+    assert_eq!(db.connect().run("SELECT id FROM lazy_drop.kept"), [recent.to_string()]);
+    assert_eq!(kept_files(&db).len(), 3);
     db.check();
 }

@@ -99,7 +99,9 @@ fn only_purge_or_its_time_ends_a_kept_table() {
                  FROM lazy_drop.volumes WHERE tablespace = 'pg_default'";
     assert!(session.holds(shown) && db.stat("bytes_waiting") == 0);
 
-    session.run(&format!("SELECT lazy_drop.purge({second})"));
+    let purge = format!("SELECT lazy_drop.purge({second})");
+    assert_eq!(db.connect().error(&format!("BEGIN READ ONLY; {purge}")).code, "25006");
+    session.run(&purge);
     assert_eq!(session.run("SELECT table_name, cause FROM lazy_drop.graveyard"), ["b|purge"]);
     assert_eq!(session.error(&restore_sql(second)).code, "42704");
     create_rich(&mut session, "brief");
@@ -165,11 +167,58 @@ fn a_database_or_tablespace_takes_its_kept_tables_along_unless_its_drop_fails() 
     assert_eq!(session.error("DROP TABLESPACE space").code, "55000");
     session.run("RESET default_tablespace");
     assert_restores(&mut session, id, &rows);
-    session.run_each(&["DROP TABLE live", "DROP TABLESPACE space"]);
+    session.run("DROP TABLE live");
+    let mut spilling = db.connect();
+    spilling.run(
+        "SET temp_tablespaces = space; SET work_mem = '64kB'; BEGIN;
+         DECLARE c CURSOR FOR SELECT * FROM generate_series(1, 100000); FETCH c",
+    );
+    assert_eq!(session.error("DROP TABLESPACE space").code, "55000");
+    spilling.run("COMMIT");
+    assert_restores(&mut session, id, &rows);
+    session.run("DROP TABLESPACE space");
     assert!(
         kept(&mut session).is_empty() && db.home().join("space").read_dir().unwrap().count() == 0
     );
     db.check();
+}
+
+#[test]
+fn a_database_that_moves_keeps_its_tables_also_through_replay() {
+    let db = cluster().set("fsync", "on").start();
+    create_tablespace(&db, "space");
+    db.run("CREATE DATABASE app");
+    let mut app = db.connect_to("app");
+    app.run("CREATE EXTENSION lazy_drop");
+    let publishing = db.stop_at("undo_publishing");
+    let (id, rows) = keep_rich(&mut app, "t");
+    publishing.reached();
+    // As if the move had got ahead of the publication.
+    let home = db.data_dir().join(path_of(&mut app, "pg_class")).with_file_name("");
+    let aside = db.home().join("aside");
+    std::fs::rename(&home, &aside).unwrap();
+    publishing.release();
+    wait_until_published(&db);
+    std::fs::rename(&aside, &home).unwrap();
+    drop(app);
+    db.run("ALTER DATABASE app SET TABLESPACE space");
+    db.run("SET synchronous_commit = on; CREATE TABLE flushes_wal ()");
+    db.crash(worker(&db));
+    assert_restores(&mut db.connect_to("app"), id, &rows);
+    db.check_with(Tolerate {
+        warnings: &["could not open directory", "useless files"],
+        ..Tolerate::CRASH
+    });
+}
+
+#[test]
+fn the_smallest_pool_keeps_nothing_and_says_so() {
+    let db = cluster().set("shared_buffers", "256kB").start();
+    create_and_drop(&mut db.connect(), "t", 1);
+    assert!(
+        db.log().contains("because shared_buffers is below 512kB") && kept_files(&db).is_empty()
+    );
+    db.check_with(Tolerate::warnings(&["does not keep"]));
 }
 
 #[test]

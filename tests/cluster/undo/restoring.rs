@@ -144,7 +144,12 @@ fn it_shows_no_one_rows_that_they_could_not_have_read() {
          ALTER TABLE forced ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY; RESET ROLE",
         "DROP TABLE plain, forced",
     ]);
-    let [plain, forced] = ["plain", "forced"].map(|table| id_of(&mut admin, table));
+    admin.run_each(&[
+        "CREATE SCHEMA closed; CREATE TABLE closed.hidden (); ALTER TABLE closed.hidden OWNER TO owner",
+        "DROP SCHEMA closed CASCADE",
+    ]);
+    let [plain, forced, hidden] =
+        ["plain", "forced", "hidden"].map(|table| id_of(&mut admin, table));
     let [mut member, mut stranger] =
         ["member", "stranger"].map(|user| db.try_connect("postgres", user).unwrap());
     assert_eq!(member.error(&restore_sql(plain)).code, "42501");
@@ -157,6 +162,7 @@ fn it_shows_no_one_rows_that_they_could_not_have_read() {
         assert_eq!(stranger.error(&sql).code, "42501");
     }
     assert!(member.error(&restore_sql(forced)).message.contains("FORCE ROW LEVEL SECURITY"));
+    assert!(member.error(&restore_sql(hidden)).message.contains("no USAGE"));
     assert_eq!(member.run(&format!("{}; TABLE restored", restore_sql(plain))), ["1", "1"]);
     assert_eq!(stranger.error("TABLE restored").code, "42501");
     assert_eq!(admin.run(&format!("SELECT lazy_drop.restore({forced}, 'by_admin')")), ["1"]);
