@@ -31,7 +31,9 @@ step part     { DROP TABLE part; }
 step index    { DROP INDEX extra; }
 step truncate { TRUNCATE root; }
 step detach   { ALTER TABLE root DETACH PARTITION part; }
-step in_code  { BEGIN; DO $$ BEGIN TRUNCATE root; END $$; ROLLBACK; }
+step in_code  { DO $$ BEGIN TRUNCATE root; END $$; }
+step begin    { BEGIN; }
+step undo     { ROLLBACK; }
 
 session reader
 step read     { SELECT count(*) FROM root; }
@@ -41,4 +43,4 @@ permutation open part read close read
 permutation open index read close
 permutation open truncate read close read
 permutation open detach read close read
-permutation open in_code read close read
+permutation open begin in_code read close undo read

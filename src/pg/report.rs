@@ -171,16 +171,17 @@ pub fn tells_of_full_disk(error: &pg_sys::ErrorData) -> bool {
         libc::EDQUOT => error.elevel >= pg_sys::PGERROR as c_int,
         _ => false,
     };
-    // SAFETY: `errstart` gives each report a domain, and `errfinish` a file, or none.
     let starts = |text: *const c_char, start: &[u8]| {
+        // SAFETY: `errstart` gives each report a domain, and `errfinish` a file, or none.
         !text.is_null() && unsafe { CStr::from_ptr(text) }.to_bytes().starts_with(start)
     };
-    // Shared memory that runs out is no disk.
     // SAFETY: reads a process-local pointer.
+    let has_shared_memory = !unsafe { pg_sys::MyProc }.is_null();
+    // Shared memory that runs out is no disk.
     is_full
         && starts(error.domain, b"postgres")
         && !starts(error.filename, b"dsm_impl")
-        && !unsafe { pg_sys::MyProc }.is_null()
+        && has_shared_memory
 }
 
 /// An ERROR of core travels through Rust frames as a panic. It is no bug, and so gets no backtrace

@@ -17,7 +17,7 @@ use kept::ledger::{Entry, Ledger};
 
 use super::folder::{self, Files};
 use super::listing::label;
-use super::publish::{self, Removed, Withdrawn};
+use super::publish::{self, Published, Removed, Withdrawn};
 use crate::label::Cause;
 use crate::pg::dropped::Swept;
 use crate::pg::local::Local;
@@ -35,7 +35,7 @@ const MOST_TABLES: usize = 10_000;
 struct Keeper {
     ledger: Ledger,
     unpublished: BTreeSet<u64>,
-    publishing: Option<Job<Vec<(Files, io::Result<i64>)>>>,
+    publishing: Option<Job<Published>>,
     /// Each with the reason for a warning, if they go before their time.
     withdrawing: Vec<(Job<Withdrawn>, Option<String>)>,
     filling: BTreeMap<u64, FillMeter>,

@@ -24,8 +24,11 @@ pub struct Order {
     pub fsync: bool,
 }
 
-/// Returns until when each table is kept. All share the syncs of their directories.
-pub fn all(order: Order) -> Vec<(Files, io::Result<i64>)> {
+/// Until when each table is kept.
+pub type Published = Vec<(Files, io::Result<i64>)>;
+
+/// All share the syncs of their directories.
+pub fn all(order: Order) -> Published {
     let sealed: Vec<_> = order.tables.iter().map(|(files, _)| seal(files, &order)).collect();
     // Replay truncates whatever the old names point to. The kept folder may be new.
     let mut before = Syncs::new(order.fsync);

@@ -49,7 +49,7 @@ impl Cluster {
     /// Checks a running primary. To check a standby, promote it.
     #[track_caller]
     pub fn check_with(&self, tolerate: Tolerate) {
-        self.run("CREATE EXTENSION IF NOT EXISTS pg_buffercache");
+        self.run("CREATE EXTENSION IF NOT EXISTS pg_buffercache SCHEMA public");
         if self.lazy {
             self.run("CREATE EXTENSION IF NOT EXISTS lazy_drop");
             self.drain();
@@ -165,7 +165,7 @@ impl Cluster {
                  WHEN 1663 THEN 'base/' || reldatabase
                  ELSE concat_ws('/', 'pg_tblspc', reltablespace, '{version}', reldatabase)
              END || '/' || relfilenode
-             FROM pg_buffercache WHERE relfilenode IS NOT NULL"
+             FROM public.pg_buffercache WHERE relfilenode IS NOT NULL"
         ))
     }
 }

@@ -30,7 +30,9 @@ impl FileSystem {
     /// Leaves the file system nothing to write in the background, and root no blocks of its own.
     fn mkfs_options(self) -> &'static [&'static str] {
         match self {
-            Self::Ext4 => &["-m0", "-b4096", "-Elazy_itable_init=0,lazy_journal_init=0"],
+            Self::Ext4 => {
+                &["-m0", "-b4096", "-Elazy_itable_init=0,lazy_journal_init=0,nodiscard", "-N65536"]
+            }
             Self::Xfs | Self::Btrfs => &[],
         }
     }
@@ -103,7 +105,9 @@ impl Volume {
         megabytes: u64,
         options: &str,
     ) -> Self {
-        run(namespace.command("truncate").arg(format!("--size={megabytes}M")).arg(&image));
+        if !fs::metadata(&image).is_ok_and(|file| file.len() == megabytes << 20) {
+            run(namespace.command("truncate").arg(format!("--size={megabytes}M")).arg(&image));
+        }
         let mkfs = format!("mkfs.{}", kind.name());
         run(namespace.command(&mkfs).arg("-q").args(kind.mkfs_options()).arg(&image));
         fs::create_dir(namespace.path().join("mount")).unwrap();

@@ -80,7 +80,7 @@ impl<'a> Assembly<'a> {
         let (start, data) = varlena.split_at_mut(VARLENA_HEADER);
         start.copy_from_slice(&header.to_le_bytes());
         // `TOAST_MAX_CHUNK_SIZE`: four rows to a page, less their headers and first two columns.
-        let chunk_bytes = ((page_bytes - 40) / 4 & !7) - 36;
+        let chunk_bytes = (((page_bytes - 40) / 4) & !7) - 36;
         Self { found: vec![false; data.len().div_ceil(chunk_bytes)], data, chunk_bytes }
     }
 

@@ -99,6 +99,7 @@ fn only_purge_or_its_time_ends_a_kept_table() {
                  FROM lazy_drop.volumes WHERE tablespace = 'pg_default'";
     assert!(session.holds(shown) && db.stat("bytes_waiting") == 0);
 
+    sync_files(&db);
     let purge = format!("SELECT lazy_drop.purge({second})");
     assert_eq!(db.connect().error(&format!("BEGIN READ ONLY; {purge}")).code, "25006");
     session.run(&purge);

@@ -67,7 +67,8 @@ impl Shrinker {
             return Some(Next::Wait(Duration::MAX));
         }
         let mut next = self.choose(tick);
-        self.cut_tails = !self.fresh.is_empty() && !(self.cut_tails && matches!(next, Ok(..)));
+        let leaves_a_turn = self.cut_tails && next.is_ok();
+        self.cut_tails = !self.fresh.is_empty() && !leaves_a_turn;
         if self.cut_tails {
             next = Ok((Vec::new(), Cut::Unwritten));
         }
