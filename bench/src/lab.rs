@@ -26,6 +26,8 @@ impl Places {
             .set("synchronous_commit", on_disk)
             .set("max_wal_size", if on_disk { "20GB" } else { "1GB" })
             .set("min_wal_size", "32MB")
+            .set("max_prepared_transactions", 8)
+            .set("lazy_drop.defer_prepared", "on")
             // A small tmpfs would be below the reserve from the start.
             .set("lazy_drop.min_free_space", if on_disk { "10GB" } else { "16MB" })
     }

@@ -69,12 +69,16 @@ pub fn assert_no_fallbacks(db: &Cluster) {
 
 /// Makes the table `big`, which is cached as far as the pool allows, and written to disk.
 pub fn create_big_table(db: &Cluster, megabytes: u64) {
-    db.connect().run_each(&[
-        // One row to a block: the cost of a drop depends on blocks, and these are made soonest.
-        "CREATE TABLE big (id int, pad char(450)) WITH (fillfactor = 10)",
-        &format!("INSERT INTO big SELECT n, 'x' FROM generate_series(1, {megabytes} * 128) n"),
-        "CHECKPOINT",
-    ]);
+    db.connect().run_each(&big_table(megabytes).each_ref().map(String::as_str));
+}
+
+/// One row to a block: the cost of a drop depends on blocks, and these are made soonest.
+pub fn big_table(megabytes: u64) -> [String; 3] {
+    [
+        "CREATE TABLE big (id int, pad char(450)) WITH (fillfactor = 10)".into(),
+        format!("INSERT INTO big SELECT n, 'x' FROM generate_series(1, {megabytes} * 128) n"),
+        "CHECKPOINT".into(),
+    ]
 }
 
 /// The first segment of a relation.
@@ -111,13 +115,17 @@ pub fn wait_for_calm_disk(folder: &Path) {
 /// Fills the pool with a table of empty blocks, in sparse files that take no space.
 pub fn fill_pool(db: &Cluster, megabytes: u64) {
     db.run("CREATE EXTENSION pg_prewarm; CREATE TABLE filler () WITH (autovacuum_enabled = off)");
-    let first = file_of(db, "filler");
+    grow_by_holes(db, "filler", megabytes);
+    db.run("SELECT pg_prewarm('filler')");
+    uncache(db, "filler");
+}
+
+pub fn grow_by_holes(db: &Cluster, table: &str, megabytes: u64) {
+    let first = file_of(db, table);
     let owner = fs::metadata(&first).unwrap();
     for (number, start) in (0..megabytes).step_by(1024).enumerate() {
         let path = segment(&first, number);
         File::create(&path).unwrap().set_len((megabytes - start).min(1024) << 20).unwrap();
         std::os::unix::fs::chown(path, Some(owner.uid()), Some(owner.gid())).unwrap();
     }
-    db.run("SELECT pg_prewarm('filler')");
-    uncache(db, "filler");
 }

@@ -7,6 +7,7 @@ mod pgbench;
 mod plots;
 mod results;
 mod samples;
+mod slow_disk;
 mod workloads;
 
 use std::path::PathBuf;

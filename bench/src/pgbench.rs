@@ -1,11 +1,15 @@
 //! Running pgbench, and reading what it reports.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 use std::process::Command;
 use std::time::SystemTime;
 
 use harness::{Cluster, run};
+
+use crate::results::{Results, Side, Timeline};
+use crate::samples::Samples;
 
 pub fn create_tables(db: &Cluster, scale: u32) {
     run(db.client("pgbench").args(["--initialize", "--quiet", "--scale", &scale.to_string()]));
@@ -53,4 +57,33 @@ pub fn transactions(pgbench: &mut Command, seconds: u32, scratch: &Path) -> Vec<
     };
     let log = fs::read_dir(logs.path()).unwrap().next().expect("pgbench writes a log");
     fs::read_to_string(log.unwrap().path()).unwrap().lines().map(read).collect()
+}
+
+/// Records the percentiles of a run, less its first second, and its worst latency over time. `drops`
+/// are the seconds at which those came.
+pub fn record_latencies(
+    results: &mut Results,
+    (pool, side): (u64, Side),
+    transactions: &[Transaction],
+    drops: &[u32],
+) {
+    let (mut latencies, mut worst) = (Samples::default(), BTreeMap::new());
+    for Transaction { due, ended } in transactions.iter().filter(|one| one.ended >= 1.0) {
+        let latency = (ended - due) * 1e3;
+        latencies.0.push(latency);
+        let slice = worst.entry((due * 20.0) as u32).or_insert(0.0);
+        *slice = latency.max(*slice);
+    }
+    for (case, percent) in
+        [("p50 (ms)", 50.0), ("p99 (ms)", 99.0), ("p99.9 (ms)", 99.9), ("max (ms)", 100.0)]
+    {
+        results.record(case, pool, side, latencies.percentile(percent));
+    }
+    let latencies =
+        worst.into_iter().map(|(slice, latency)| (f64::from(slice) / 20.0, latency)).collect();
+    results.add_timeline(Timeline {
+        side,
+        latencies,
+        drops: drops.iter().copied().map(f64::from).collect(),
+    });
 }

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::process::Command;
 
-use harness::{Cluster, Tolerate, run};
+use harness::{Builder, Cluster, Tolerate, run};
 
 use crate::support::repository;
 
@@ -55,24 +55,45 @@ fn regress_and_isolation_pass_and_a_standby_has_the_same_data() {
     standby.check();
 }
 
-#[test]
-#[ignore = "needs a build of PostgreSQL's source: make test-core"]
-fn core_suites_pass() {
+/// Runs core's suites, each given as its folder and its make target.
+fn run_core_suites(builder: Builder, suites: &[(&str, &str)]) -> Cluster {
     let source = std::env::var("LAZY_DROP_SOURCE").unwrap();
     // In this pool truncations need no scan. The suites expect PostgreSQL's defaults otherwise.
-    let db = (Cluster::lazy().set("shared_buffers", "1GB").set("max_prepared_transactions", 10))
+    let db = (builder.set("shared_buffers", "1GB").set("max_prepared_transactions", 10))
         .set("autovacuum", "on")
         .set("max_wal_size", "1GB")
         .start();
     // The server writes files beside the results.
     db.make_dir("results");
     db.make_dir("results/results");
-    make(&db, &Path::new(&source).join("src/test/regress"), &["installcheck-parallel"]);
-    make(&db, &Path::new(&source).join("src/test/isolation"), &["installcheck"]);
+    for (folder, target) in suites {
+        make(&db, &Path::new(&source).join("src/test").join(folder), &[target]);
+        // The suites provoke warnings, and leave behind an invalid database and broken indexes.
+        db.connect().run_each(&[
+            "DROP DATABASE IF EXISTS regression",
+            "DROP DATABASE IF EXISTS isolation_regression",
+        ]);
+    }
+    db.check_with(Tolerate::warnings(&["client backend WARNING", "parallel worker WARNING"]));
+    db
+}
 
+const REGRESS: (&str, &str) = ("regress", "installcheck-parallel");
+
+#[test]
+#[ignore = "needs a build of PostgreSQL's source: make test-core"]
+fn core_suites_pass() {
+    let db = run_core_suites(Cluster::lazy(), &[REGRESS, ("isolation", "installcheck")]);
     let used = "graves_reaped > 1000 AND repeated_truncates > 0 AND temp_tables_truncated > 0 AND errors = 0";
     assert!(db.connect().holds(&format!("SELECT {used} FROM lazy_drop.stats")));
-    // The suites provoke warnings, and leave behind an invalid database and broken indexes.
-    db.connect().run_each(&["DROP DATABASE regression", "DROP DATABASE isolation_regression"]);
-    db.check_with(Tolerate::warnings(&["client backend WARNING", "parallel worker WARNING"]));
+}
+
+/// The isolation suite is left out, since it expects each DROP in its lock's queue.
+#[test]
+#[ignore = "needs a build of PostgreSQL's source: make test-core"]
+fn core_suites_pass_with_max_lock_stall_and_defer_prepared() {
+    let builder = Cluster::lazy()
+        .set("lazy_drop.max_lock_stall", "50ms")
+        .set("lazy_drop.defer_prepared", "on");
+    assert_eq!(run_core_suites(builder, &[REGRESS]).stat("errors"), 0);
 }

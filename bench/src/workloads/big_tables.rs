@@ -6,10 +6,51 @@ use crate::lab::{GB, Lab, Place};
 use crate::load;
 use crate::results::{Side, pool_name};
 
+/// What comes before, and what is timed.
+const DROP: [&str; 2] = ["", "DROP TABLE big"];
+
 pub fn one_drop(lab: &mut Lab) {
     for pool in lab.sizes(&[4 * GB]) {
         let pair = lab.pair(pool, Place::Disk, |server| server);
-        measure(lab, pool, 100.0, |side| (pair.of(side), None));
+        measure(lab, pool, 100.0, DROP, |side| (pair.of(side), None));
+    }
+}
+
+pub fn prepared_drop(lab: &mut Lab) {
+    let steps = ["BEGIN; DROP TABLE big; PREPARE TRANSACTION 'big'", "COMMIT PREPARED 'big'"];
+    for pool in lab.sizes(&[4 * GB]) {
+        let pair = lab.pair(pool, Place::Disk, |server| server);
+        measure(lab, pool, 100.0, steps, |side| (pair.of(side), None));
+    }
+}
+
+pub fn drop_database(lab: &mut Lab) {
+    let cases = [
+        (0, "an empty database (ms)"),
+        (lab.scale(3 * GB, 16), "a database of 3 GB that is not in shared_buffers (ms)"),
+    ];
+    for pool in lab.sizes(&[128]) {
+        let pair = lab.pair(pool, Place::Disk, |server| server);
+        for side in lab.few_turns() {
+            let db = pair.of(side);
+            for (size, case) in cases {
+                db.run("CREATE DATABASE app");
+                db.connect_to("app")
+                    .run_each(&load::big_table(size).each_ref().map(String::as_str));
+                harness::run(&mut std::process::Command::new("sync"));
+                lab.results.record(
+                    case,
+                    pool,
+                    side,
+                    load::time(&mut db.connect(), "DROP DATABASE app"),
+                );
+                load::assert_no_fallbacks(db);
+                db.drain();
+            }
+        }
+        let [empty, big] =
+            cases.map(|(_, case)| lab.results.samples(case, pool, Side::Lazy).clone());
+        lab.results.judge("lazy_drop: 3 GB / empty", &big / &empty, ..=1.5);
     }
 }
 
@@ -23,7 +64,7 @@ pub fn remote_apply(lab: &mut Lab) {
             primary.reload("synchronous_standby_names", "*");
             standby
         });
-        measure(lab, pool, 5.0, |side| {
+        measure(lab, pool, 5.0, DROP, |side| {
             (primaries.of(side), Some(&standbys[usize::from(side == Side::Lazy)]))
         });
     }
@@ -33,6 +74,7 @@ fn measure<'a>(
     lab: &mut Lab,
     pool: u64,
     gain: f64,
+    [before, timed]: [&str; 2],
     servers: impl Fn(Side) -> (&'a Cluster, Option<&'a Cluster>),
 ) {
     let size = lab.scale(3 * GB, 16);
@@ -48,7 +90,8 @@ fn measure<'a>(
         // A first drop loads the connection's caches.
         session.run("CREATE TABLE small (id int, pad char(450)); DROP TABLE small");
         primary.drain();
-        lab.results.record(&case, pool, side, load::time(&mut session, "DROP TABLE big"));
+        session.run(before);
+        lab.results.record(&case, pool, side, load::time(&mut session, timed));
         for db in standby.into_iter().chain([primary]) {
             load::assert_no_fallbacks(db);
             db.drain();

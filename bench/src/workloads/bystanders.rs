@@ -1,19 +1,14 @@
 //! Whether other queries notice: pgbench's OLTP load, beside drops and with none.
 
-use std::collections::BTreeMap;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use harness::{Cluster, Shutdown, run};
+use harness::{Cluster, FileSystem, Shutdown, Volume, run};
 
 use crate::lab::{GB, Lab, Place, switch};
 use crate::load;
-use crate::pgbench::{self, Transaction};
-use crate::results::{Side, Timeline};
-use crate::samples::Samples;
-
-const PERCENTILES: [(&str, f64); 4] =
-    [("p50 (ms)", 50.0), ("p99 (ms)", 99.0), ("p99.9 (ms)", 99.9), ("max (ms)", 100.0)];
+use crate::results::Side;
+use crate::{pgbench, slow_disk};
 
 /// The turns of both sides, and next to each of lazy_drop's a turn with no drops.
 fn with_baseline(turns: &[Side]) -> Vec<Side> {
@@ -47,12 +42,19 @@ impl Oltp {
     }
 
     /// Runs the load for `seconds`, and `statement` at each of the times `at`. Latency counts from
-    /// when a transaction was due, so a stall is charged to all that it held up. The first second
-    /// is left out.
-    fn observe(&self, lab: &mut Lab, side: Side, seconds: u32, statement: &str, at: &[u32]) {
+    /// when a transaction was due, so a stall is charged to all that it held up.
+    /// With no side, nothing is recorded.
+    fn observe(
+        &self,
+        lab: &mut Lab,
+        side: Option<Side>,
+        seconds: u32,
+        statement: &str,
+        at: &[u32],
+    ) {
         let (mut command, mut session) = (self.command(), self.db.connect());
         command.args(["--rate", &self.rate.to_string()]);
-        let at = if side == Side::Other { &[] } else { at };
+        let at = if side == Some(Side::Other) { &[] } else { at };
         let start = Instant::now();
         let transactions = std::thread::scope(|scope| {
             scope.spawn(|| {
@@ -65,20 +67,9 @@ impl Oltp {
             pgbench::transactions(&mut command, seconds, &lab.options.places.memory)
         });
 
-        let (mut latencies, mut worst) = (Samples::default(), BTreeMap::new());
-        for Transaction { due, ended } in transactions.into_iter().filter(|one| one.due >= 1.0) {
-            let latency = (ended - due) * 1e3;
-            latencies.0.push(latency);
-            let slice = worst.entry((due * 20.0) as u32).or_insert(0.0);
-            *slice = latency.max(*slice);
-        }
-        for (case, percent) in PERCENTILES {
-            lab.results.record(case, self.pool, side, latencies.percentile(percent));
-        }
-        let latencies =
-            worst.into_iter().map(|(slice, latency)| (f64::from(slice) / 20.0, latency)).collect();
-        let drops = at.iter().copied().map(f64::from).collect();
-        lab.results.add_timeline(Timeline { side, latencies, drops });
+        side.inspect(|&side| {
+            pgbench::record_latencies(&mut lab.results, (self.pool, side), &transactions, at)
+        });
     }
 
     fn judge_p99(&self, lab: &mut Lab, most: f64) {
@@ -95,7 +86,7 @@ pub fn beside_small_drops(lab: &mut Lab) {
         for side in with_baseline(&lab.many_turns(2)) {
             switch(&oltp.db, side);
             let statement = "CREATE TABLE x (id int); INSERT INTO x VALUES (1); DROP TABLE x";
-            oltp.observe(lab, side, seconds, statement, &(1..seconds).collect::<Vec<_>>());
+            oltp.observe(lab, Some(side), seconds, statement, &(1..seconds).collect::<Vec<_>>());
             oltp.db.drain();
         }
         oltp.judge_p99(lab, 1.1);
@@ -103,48 +94,83 @@ pub fn beside_small_drops(lab: &mut Lab) {
 }
 
 pub fn beside_big_drop(lab: &mut Lab) {
-    beside_table(lab, |_| {});
+    beside_table(lab, 8 * GB, |_| {});
 }
 
 /// The table is in the pool but not in the kernel's cache, so its drop frees disk space and no
 /// memory. A virtual machine that hands free memory back to its host stalls its disk meanwhile.
 pub fn beside_pooled_drop(lab: &mut Lab) {
-    beside_table(lab, |db| load::uncache(db, "big"));
+    beside_table(lab, 8 * GB, |db| load::uncache(db, "big"));
 }
 
-fn beside_table(lab: &mut Lab, prepare: fn(&Cluster)) {
-    for pool in lab.sizes(&[8 * GB]) {
+/// Large enough for its reserve to be far away.
+const VOLUME: u64 = 24 * GB;
+
+pub fn on_xfs(lab: &mut Lab) {
+    let image = tempfile::NamedTempFile::new_in(&lab.options.places.disk).unwrap();
+    on_volume(lab, Volume::in_file(FileSystem::Xfs, VOLUME, image.path(), "noatime"));
+}
+
+pub fn on_slow_disk(lab: &mut Lab) {
+    let image = tempfile::NamedTempFile::new().unwrap();
+    let disk = slow_disk::mount(image.path(), VOLUME, &lab.options.places.memory).ok();
+    let volume = disk
+        .as_ref()
+        .and_then(|_| Volume::in_file(FileSystem::Ext4, VOLUME, image.path(), "noatime,discard"));
+    on_volume(lab, volume);
+}
+
+fn on_volume(lab: &mut Lab, volume: Option<Volume>) {
+    let Some(volume) = volume else {
+        return lab.results.note("Skipped: it needs root, a loop device and FUSE.".into());
+    };
+    let disk = std::mem::replace(&mut lab.options.places.disk, volume.path());
+    beside_table(lab, 4 * GB, |_| {});
+    lab.options.places.disk = disk;
+}
+
+fn beside_table(lab: &mut Lab, pool: u64, prepare: fn(&Cluster)) {
+    let back = "until the space is back (s)";
+    for pool in lab.sizes(&[pool]) {
         let oltp = Oltp::start(lab, pool, Place::Disk);
         let (db, size) = (&oltp.db, lab.scale(3 * GB, 16));
-        // Long enough for the whole clean-up at the pace that is set.
-        let pace: f64 =
-            db.value("SELECT setting FROM pg_settings WHERE name = 'lazy_drop.shrink_rate'");
-        let shrinking = if pace > 0.0 { size as f64 / pace } else { 0.0 };
-        let seconds = lab.scale(5, 2) + shrinking as u32;
-        for side in with_baseline(&lab.turns()) {
+        let create = |size| {
+            load::create_big_table(db, size);
+            prepare(db);
+            // The update writes the full-page images that the checkpoint has made due.
+            db.run("DELETE FROM big; UPDATE pgbench_accounts SET abalance = 0 WHERE aid % 30 = 0");
+            run(&mut Command::new("sync"));
+        };
+        let last_clean_up = || {
+            db.wait_for("SELECT graves_waiting = 0 FROM lazy_drop.stats");
+            db.value::<f64>("SELECT extract(epoch FROM freed_at - dropped_at) FROM lazy_drop.history ORDER BY dropped_at DESC LIMIT 1")
+        };
+        // A smaller table shows how long the runs have to be.
+        create(size / 8);
+        oltp.observe(lab, None, lab.scale(4, 2), "DROP TABLE big", &[1]);
+        let mut clean_up = 8.0 * last_clean_up();
+        for side in with_baseline(&lab.few_turns()) {
             switch(db, side);
             // A turn with no drops leaves its table to the next.
             if db.connect().holds("SELECT to_regclass('big') IS NULL") {
-                load::create_big_table(db, size);
-                prepare(db);
-                // The update writes the full-page images that the checkpoint has made due.
-                db.run(
-                    "DELETE FROM big; UPDATE pgbench_accounts SET abalance = 0 WHERE aid % 30 = 0",
-                );
-                run(&mut Command::new("sync"));
+                create(size);
             }
             if !lab.options.quick {
                 load::wait_for_calm_disk(&lab.options.places.disk);
             }
-            oltp.observe(lab, side, seconds, "DROP TABLE big", &[lab.scale(2, 1)]);
-            if db.stat("graves_waiting") > 0 {
-                lab.results.note("A clean-up outlasted its run.".into());
+            // Stock is done within seconds, and only its worst stall is judged.
+            let seconds = lab.scale(3 + if side == Side::Stock { 7 } else { clean_up as u32 }, 2);
+            oltp.observe(lab, Some(side), seconds, "DROP TABLE big", &[lab.scale(2, 1)]);
+            if side == Side::Lazy {
+                clean_up = last_clean_up();
+                lab.results.record(back, pool, side, clean_up);
+                let covered = (f64::from(seconds - 1) - 1.0) / clean_up;
+                lab.results.record("length of the run / of the clean-up", pool, side, covered);
             }
-            db.drain();
         }
         oltp.judge_p99(lab, 1.25);
         let stall = lab.results.ratio("max (ms)", pool);
-        lab.results.judge("worst stall: lazy_drop / stock", stall, ..1.0);
+        lab.results.judge("worst stall: lazy_drop / stock", stall, ..=0.2);
     }
 }
 

@@ -1,4 +1,4 @@
-//! Where stock truncates in place: repeated TRUNCATE, VACUUM's last step, ON COMMIT DELETE ROWS.
+//! Where stock truncates in place: repeated TRUNCATE and ON COMMIT DELETE ROWS.
 
 use harness::{Cluster, Session};
 
@@ -32,36 +32,6 @@ fn truncate_repeatedly(lab: &mut Lab, case: &str, sizes: &[u64], place: Place) {
         lab.results.judge_gain(case, most, 10.0);
         lab.results.judge_growth(case, [least, most], 1.5);
         lab.results.judge_cost(case, least, 1.0);
-    }
-}
-
-/// For stock this is what truncation adds to a VACUUM that has nothing else to do. For lazy_drop it
-/// is the whole call, of which the lock is only a part.
-pub fn trim(lab: &mut Lab) {
-    let case = "exclusive lock for a tail of 20 blocks (ms)";
-    for pool in lab.sizes(&[16 * GB]) {
-        let pair = lab.pair(pool, Place::Disk, |server| server.set("synchronous_commit", "off"));
-        pair.run("CREATE TABLE queue (pad char(450)) WITH (fillfactor = 10); INSERT INTO queue VALUES ('x')");
-        let mut sessions = pair.0.each_ref().map(|db| db.connect());
-        for side in lab.many_turns(4) {
-            let session = &mut sessions[usize::from(side == Side::Lazy)];
-            let vacuum = "VACUUM (TRUNCATE off) queue";
-            session.run_each(&[
-                "BEGIN; INSERT INTO queue SELECT 'x' FROM generate_series(1, 20); ROLLBACK",
-                vacuum,
-            ]);
-            let idle_vacuum = load::time(session, vacuum);
-            let time = match side {
-                Side::Lazy => load::time(session, "SELECT lazy_drop.trim_table('queue')"),
-                _ => load::time(session, "VACUUM (TRUNCATE on) queue") - idle_vacuum,
-            };
-            assert!(
-                session
-                    .holds("SELECT pg_relation_size('queue') = current_setting('block_size')::int")
-            );
-            lab.results.record(case, pool, side, time);
-        }
-        lab.results.judge_cost(case, pool, 0.2);
     }
 }
 

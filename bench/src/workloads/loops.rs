@@ -8,7 +8,7 @@ use harness::Cluster;
 use crate::lab::{GB, Lab, Place};
 use crate::load;
 use crate::pgbench;
-use crate::results::Side;
+use crate::results::{Side, pool_name};
 use crate::samples::Samples;
 
 /// What is measured, its script, and the number of clients.
@@ -48,6 +48,35 @@ pub fn durable_commits(lab: &mut Lab) {
     let sizes = lab.sizes(&[128, GB, 16 * GB]);
     measure(lab, &cases, &sizes, Place::Disk);
     judge_against_stock(lab, &cases, &sizes);
+}
+
+pub fn two_phase(lab: &mut Lab) {
+    let case = ("create, insert, drop, in two phases; 1 client (tps)", "two_phase", 1);
+    let sizes = lab.sizes(&[128, 8 * GB, 16 * GB]);
+    measure(lab, &[case], &sizes, Place::Memory);
+    for &pool in sizes.iter().skip(1) {
+        let share = lab.results.samples(case.0, pool, Side::Lazy)
+            / lab.results.samples(case.0, sizes[0], Side::Stock);
+        let what = format!("lazy_drop at {} / stock at {}", pool_name(pool), pool_name(sizes[0]));
+        lab.results.judge(what, share, 0.9..);
+    }
+}
+
+/// Holds the loop's rate with a setting of lazy_drop's against its rate without.
+pub fn with_setting(lab: &mut Lab, pool: u64, (name, value): (&str, &str), least: f64) {
+    let db = lab.server(Side::Lazy, pool, Place::Memory).start();
+    let cases = ["0", value]
+        .map(|value| (value, format!("create, insert, drop with {name} = {value} (tps)")));
+    for side in lab.many_turns(2) {
+        let (value, case) = &cases[usize::from(side == Side::Lazy)];
+        db.reload(name, value);
+        let rate = steady_rate(lab, &db, "create_drop", 1);
+        lab.results.record(case, pool, Side::Lazy, rate);
+        load::tidy(&db);
+    }
+    let [without, with] =
+        cases.map(|(_, case)| lab.results.samples(&case, pool, Side::Lazy).clone());
+    lab.results.judge(format!("the loop with {name} / without"), &with / &without, least..);
 }
 
 pub fn rollbacks(lab: &mut Lab) {

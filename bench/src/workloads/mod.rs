@@ -4,10 +4,13 @@ mod big_tables;
 mod bystanders;
 mod freed_memory;
 mod in_place;
+mod lock_queue;
 mod loops;
 mod many_tables;
 mod mariadb;
 mod replay;
+mod tails;
+mod undo;
 mod worker;
 
 use crate::lab::Lab;
@@ -36,6 +39,12 @@ const ALL: &[Workload] = &[
         "OLTP beside one big drop that frees no memory",
         bystanders::beside_pooled_drop,
     ),
+    workload("beside-xfs-drop", "OLTP beside one big drop on XFS", bystanders::on_xfs),
+    workload(
+        "beside-slow-drop",
+        "OLTP beside one big drop on a slow disk",
+        bystanders::on_slow_disk,
+    ),
     workload("freed-memory", "Commits beside freeing, without PostgreSQL", freed_memory::run),
     workload("no-drops", "pgbench with no drops", bystanders::no_drops),
     workload("pacing", "The pace against its settings", worker::pacing),
@@ -49,7 +58,13 @@ const ALL: &[Workload] = &[
     workload("standby-lag", "A standby's lag", replay::standby_lag),
     workload("remote-apply", "A big drop under remote_apply", big_tables::remote_apply),
     workload("repeated-truncate", "Repeated TRUNCATE", in_place::repeated_truncate),
-    workload("trim", "Giving back an empty tail", in_place::trim),
+    workload("trim", "VACUUM gives back an empty tail", tails::short_tail),
+    workload("queue", "A queue table under autovacuum", tails::queue_table),
+    workload("lock-queue", "A DROP behind a report", lock_queue::run),
+    workload("two-phase", "Prepared drops in a loop", loops::two_phase),
+    workload("prepared-drop", "One big prepared drop", big_tables::prepared_drop),
+    workload("drop-database", "DROP DATABASE", big_tables::drop_database),
+    workload("undo", "Keeping and restoring", undo::run),
     workload("on-commit", "ON COMMIT DELETE ROWS", in_place::on_commit),
     workload("mariadb", "A thousand drops at a full pool in MariaDB", mariadb::thousand),
 ];

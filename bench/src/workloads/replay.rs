@@ -116,9 +116,9 @@ fn replay_drops(primary: &Cluster, standby: &Cluster, tables: u64) -> f64 {
     watcher.run("SELECT pg_wal_replay_resume()");
     // Replay may take a moment to notice, and the time counts from its first record.
     let mut until = |condition: String| {
-        watcher.run(&format!(
-            "DO $$ BEGIN WHILE NOT pg_last_wal_replay_lsn() {condition} LOOP PERFORM pg_sleep(0.001); END LOOP; END $$"
-        ));
+        while !watcher.holds(&format!("SELECT pg_last_wal_replay_lsn() {condition}")) {
+            std::thread::sleep(std::time::Duration::from_millis(1));
+        }
     };
     until(format!("> '{start}'"));
     load::milliseconds(|| until(format!(">= '{end}'")))

@@ -19,7 +19,7 @@ pub fn pacing(lab: &mut Lab) {
         let server = lab.server(Lazy, pool, Place::Disk).set("lazy_drop.batch_size", 1000);
         let db = server
             .set("lazy_drop.shrink_rate", "200MB")
-            .set("max_locks_per_transaction", 2048)
+            .set("lazy_drop.max_disk_share", 100)
             .start();
         for _ in lab.few_turns().chunks(2) {
             load::create_big_table(&db, lab.scale(GB, 128));
@@ -42,12 +42,36 @@ pub fn pacing(lab: &mut Lab) {
         }
         lab.results.judge_figure(batch, pool, 900.0..=1100.0);
         lab.results.judge_figure(rate, pool, 180.0..=220.0);
-        pace_with_many_graves(lab, &db, pool);
+        forecast(lab, &db, pool);
+        pace_with_many_graves(lab, pool);
     }
 }
 
-/// The files are sparse, so the CPU time is that of choosing among the graves.
-fn pace_with_many_graves(lab: &mut Lab, db: &Cluster, pool: u64) {
+/// At the default pace, which the disk decides.
+fn forecast(lab: &mut Lab, db: &Cluster, pool: u64) {
+    let case = "time until 1 GB is freed: estimated after 100 MB / taken";
+    db.configure("lazy_drop.max_disk_share", 10);
+    db.reload("lazy_drop.shrink_rate", "1GB");
+    for _ in lab.few_turns().chunks(2) {
+        load::create_big_table(db, lab.scale(GB, 200));
+        let mut session = db.connect();
+        session.run("SELECT lazy_drop.stats_reset(); DROP TABLE big");
+        session.wait_for("SELECT bytes_freed > 100e6 FROM lazy_drop.stats");
+        let left =
+            "SELECT coalesce(max(extract(epoch FROM freed_by - now())), 0) FROM lazy_drop.volumes";
+        let estimate: f64 = session.value(left);
+        let taken = load::milliseconds(|| {
+            session.wait_for("SELECT graves_waiting = 0 FROM lazy_drop.stats")
+        });
+        lab.results.record(case, pool, Lazy, estimate * 1e3 / taken);
+    }
+    lab.results.judge_figure(case, pool, 0.75..=1.25);
+}
+
+/// The files are holes on tmpfs, so the CPU time is that of choosing among the graves.
+fn pace_with_many_graves(lab: &mut Lab, pool: u64) {
+    let server = lab.server(Lazy, pool, Place::Memory).set("lazy_drop.shrink_rate", "200MB");
+    let db = &server.set("max_locks_per_transaction", 2048).start();
     let [rate, cpu] = ["MB freed a second, from 50,000 tables", "worker CPU meanwhile (%)"];
     let mut session = db.connect();
     let tables = for_each(lab.scale(50_000, 200), "CREATE TABLE many.t# ()");
