@@ -83,6 +83,11 @@ pg_config_for() {
     conda_pg_config "$major"
 }
 
+# Installs conda-forge's PostgreSQL $1 in the folder $2.
+conda_install() {
+    micromamba create -y -q -p "$2" --always-copy --override-channels -c conda-forge "postgresql=$1" >&2
+}
+
 # Prints the pg_config of conda-forge's PostgreSQL $1, such as 18 or 18.0, after fetching it.
 conda_pg_config() {
     local prefix
@@ -91,8 +96,7 @@ conda_pg_config() {
         command -v micromamba >/dev/null ||
             die "PostgreSQL $1 is not installed; install it, or micromamba to fetch it"
         say "fetching PostgreSQL $1 from conda-forge"
-        micromamba create -y -q -p "$prefix" --always-copy --override-channels -c conda-forge \
-            "postgresql=$1" >&2
+        conda_install "$1" "$prefix"
     fi
     echo "$prefix/bin/pg_config"
 }
@@ -107,10 +111,14 @@ chosen_pg_config() {
 }
 
 # Copies the installation of pg_config $1 under the new root $2. PostgreSQL finds its parts relative
-# to its binaries.
+# to its binaries, except in conda-forge's build, which is installed anew instead.
 copy_installation() {
     local pg_config=$1 root=$2 part dir
     rm -rf "$root"
+    if [[ $pg_config == "$(cache_dir)"/conda-* ]]; then
+        conda_install "$("$pg_config" --version | cut -d' ' -f2)" "$root${pg_config%/bin/*}"
+        return
+    fi
     for part in bindir pkglibdir sharedir; do
         dir=$("$pg_config" "--$part")
         mkdir -p "$root$dir"

@@ -45,9 +45,10 @@ pub fn has_privileges_of(role: u32) -> bool {
     unsafe { pg_sys::has_privs_of_role(pg_sys::GetUserId(), role.into()) }
 }
 
+/// False for a schema that is gone, on which core's check would raise an error.
 pub fn may_use_schema(role: pg_sys::Oid, schema: pg_sys::Oid) -> bool {
     // SAFETY: the caller is in a transaction.
-    unsafe { compat::may_use_schema(role, schema) }
+    unsafe { !pg_sys::get_namespace_name(schema).is_null() && compat::may_use_schema(role, schema) }
 }
 
 /// The id of the top transaction, or 0 if it has none.

@@ -69,10 +69,13 @@ impl Shrinking {
             fault::point("trash_opened");
             let stat = file.metadata()?;
             // Another link may be a backup, the other cluster of a `pg_upgrade --link`, or a live
-            // database. If someone has removed ours meanwhile, the last link is that other one.
-            if stat.nlink() > 1 || fs::symlink_metadata(path)?.ino() != stat.ino() {
+            // database.
+            if stat.nlink() > 1 {
                 return Ok((0, 0));
             }
+            // If someone has removed ours meanwhile, the last link is that other one. This fails
+            // then, and unlike a `stat` it waits for an unlink that is under way.
+            fs::rename(path, path)?;
             let left = keep(&file, stat.len()).min(stat.len()) / BLOCK * BLOCK;
             if left < stat.len() {
                 file.set_len(left)?;

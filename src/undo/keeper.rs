@@ -252,7 +252,13 @@ impl Keeper {
         if std::mem::replace(&mut self.purges_seen, purges) != purges {
             let described = folder::find_all().into_iter().filter(|found| found.is_described);
             let listed: BTreeSet<_> = described.map(|found| found.files.id).collect();
-            let is_gone = |entry: &&Entry| !listed.contains(&entry.id);
+            // A listing that fails is short, so it is no proof.
+            let is_gone = |entry: &&Entry| {
+                !listed.contains(&entry.id)
+                    && files_of(entry)
+                        .read_description()
+                        .is_err_and(|why| why.kind() == ErrorKind::NotFound)
+            };
             let gone: Vec<_> = self.ledger.entries().filter(is_gone).map(files_of).collect();
             gone.iter().for_each(|files| _ = self.ledger.remove(files.id));
             self.withdraw(gone, None);

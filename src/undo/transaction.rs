@@ -22,7 +22,7 @@ use crate::pg::relation::Relation;
 use crate::pg::report::{Report, contain};
 use crate::pg::transaction::{self, SubId};
 use crate::pg::utility::Command;
-use crate::pg::{bufmgr, process, smgr};
+use crate::pg::{bufmgr, locks, process, smgr};
 use crate::{fault, settings, statements};
 
 /// A table that cannot be kept is warned of at the commit, unless its drop is undone before.
@@ -90,10 +90,12 @@ fn dropped(relation: Oid, is_internal: bool, keep_for: Duration) {
 fn truncated(keep_for: Duration) {
     let mut seen = FxHashSet::default();
     for (oid, before) in statements::truncated().into_iter().filter(|(oid, _)| seen.insert(*oid)) {
-        // The name may have led to another table in the end.
         let was_replaced =
             |old: &Class| Class::find(oid).is_none_or(|now| now.locator() != old.locator());
-        if let Some(table) = before.class(oid).filter(is_worth_keeping).filter(was_replaced) {
+        // The name may have led to another table in the end.
+        if locks::holds_exclusively(oid)
+            && let Some(table) = before.class(oid).filter(is_worth_keeping).filter(was_replaced)
+        {
             add(before, &table, Some(Command::TRUNCATE), keep_for);
         }
     }

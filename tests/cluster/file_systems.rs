@@ -29,25 +29,26 @@ fn grow_on_disk(db: &Cluster, table: &str, megabytes: u64) {
     grow(db, table, megabytes).unwrap().sync_all().unwrap();
 }
 
-/// Returns what the device is given to write in the life of a table of 100 MB.
+/// Returns what the device is given to write from the drop of a table of 100 MB until it is freed.
 fn written_after_drop(db: &Cluster, volume: &Volume) -> u64 {
     grow_on_disk(db, "earlier", 2);
     db.run("DROP TABLE earlier");
     wait_for_grave(db, "earlier", "shrinking");
     // Unlogged, so that its commit syncs nothing.
     db.run("CREATE UNLOGGED TABLE t (id int, pad char(450)) WITH (fillfactor = 10)");
-    let before = volume.bytes_written();
+    let unfilled = volume.bytes_written();
     db.run(&fill_sql("t", 100 * 128));
     // As the background writer does.
     let file = db.data_dir().join(path_of(&mut db.connect(), "t"));
     harness::run(
         std::process::Command::new("xfs_io").args(["-c", "sync_range -wa 80m 512k"]).arg(file),
     );
+    let before = volume.bytes_written();
     db.run("DROP TABLE t");
     let is_cut =
         "SELECT bool_and(relation = 'earlier' OR bytes_left < 4e6) FROM lazy_drop.graveyard";
     harness::wait_until("it is cut or written", || {
-        db.connect().holds(is_cut) || volume.bytes_written() - before >= 5 * MB
+        db.connect().holds(is_cut) || volume.bytes_written() - unfilled >= 5 * MB
     });
     db.drain();
     volume.sync();

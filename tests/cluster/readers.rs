@@ -156,6 +156,7 @@ fn a_cursor_loads_no_buffer_behind_the_sweep() {
 fn a_rollback_that_nothing_can_read_stays_lazy() {
     let db = Cluster::lazy().start();
     db.run(OBJECTS);
+    db.drain();
     pause(&db);
     let block = "BEGIN CREATE TABLE new AS SELECT 1; PERFORM FROM new; RAISE 'undo';
                  EXCEPTION WHEN raise_exception THEN END";

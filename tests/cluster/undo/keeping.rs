@@ -213,6 +213,44 @@ fn a_database_that_moves_keeps_its_tables_also_through_replay() {
 }
 
 #[test]
+fn a_truncate_that_waits_out_the_swap_of_its_schema_keeps_the_table_that_it_finds() {
+    let db = cluster().start();
+    db.run(
+        "CREATE ROLE owner; CREATE SCHEMA app AUTHORIZATION owner; CREATE SCHEMA next AUTHORIZATION owner;
+         SET ROLE owner; CREATE TABLE app.t AS SELECT 1; CREATE TABLE next.t AS SELECT 2",
+    );
+    let mut swap = db.connect();
+    swap.run("BEGIN; DROP SCHEMA app CASCADE; ALTER SCHEMA next RENAME TO app");
+    let truncate = db.connect().spawn("TRUNCATE app.t");
+    wait_until_blocked(&db, &truncate, "Lock");
+    swap.run("COMMIT");
+    truncate.finish().unwrap();
+    let id = swap.value("SELECT id FROM lazy_drop.kept WHERE cause = 'TRUNCATE TABLE'");
+    assert_eq!(swap.run(&format!("{}; TABLE restored", restore_sql(id))), ["1", "2"]);
+    db.check();
+}
+
+#[test]
+fn a_folder_that_cannot_be_listed_loses_no_table() {
+    let db = cluster().start();
+    let mut session = db.connect();
+    let [(purged, _), (id, rows)] = ["a", "b"].map(|name| keep_rich(&mut session, name));
+    wait_until_published(&db);
+    let chmod =
+        |mode| harness::run(std::process::Command::new("chmod").arg(mode).arg(kept_folder(&db)));
+    let frozen = Frozen::new(&db, "lazy_drop worker");
+    session.run(&format!("SELECT lazy_drop.purge({purged})"));
+    let withdrawn = db.stop_at("undo_withdrawn");
+    chmod("300");
+    drop(frozen);
+    withdrawn.reached();
+    chmod("700");
+    withdrawn.release();
+    assert_restores(&mut session, id, &rows);
+    db.check();
+}
+
+#[test]
 fn the_smallest_pool_keeps_nothing_and_says_so() {
     let db = cluster().set("shared_buffers", "256kB").start();
     create_and_drop(&mut db.connect(), "t", 1);
