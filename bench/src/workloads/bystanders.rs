@@ -120,12 +120,13 @@ pub fn on_slow_disk(lab: &mut Lab) {
     on_volume(lab, volume);
 }
 
+/// The files are out of the kernel's cache, so that the disk alone is measured.
 fn on_volume(lab: &mut Lab, volume: Option<Volume>) {
     let Some(volume) = volume else {
         return lab.results.note("Skipped: it needs root, a loop device and FUSE.".into());
     };
     let disk = std::mem::replace(&mut lab.options.places.disk, volume.path());
-    beside_table(lab, 4 * GB, |_| {});
+    beside_table(lab, 4 * GB, |db| load::uncache(db, "big"));
     lab.options.places.disk = disk;
 }
 

@@ -5,11 +5,10 @@ use std::time::Duration;
 
 use crate::MB;
 
-/// Below this, a step's cost is nearly all that of its sync.
-const LEAST_STEP: f64 = (MB / 4) as f64;
-const FIRST_STEP: f64 = MB as f64;
+/// Below this, most of a step's cost is fixed: its sync, and a discard's round trip to the disk.
+const LEAST_STEP: f64 = MB as f64;
 /// A step that ends sooner than this is lost among a server's other waits.
-const UNNOTICED: Duration = Duration::from_millis(2);
+const UNNOTICED: Duration = Duration::from_micros(500);
 const STEPS_PER_PROBE: u32 = 16;
 /// How much of its weight a step loses to each later one.
 const FORGETTING: f64 = 0.02;
@@ -28,7 +27,7 @@ pub struct CostMeter {
 impl Default for CostMeter {
     fn default() -> Self {
         let commits = Vec::new();
-        Self { step: FIRST_STEP, commits, steps: 0, weight: 0.0, bytes: 0.0, seconds: 0.0 }
+        Self { step: LEAST_STEP, commits, steps: 0, weight: 0.0, bytes: 0.0, seconds: 0.0 }
     }
 }
 
@@ -106,8 +105,18 @@ mod tests {
     }
 
     #[test]
+    fn a_fixed_cost_of_truncation_does_not_shrink_the_step_to_nothing() {
+        let mut meter = CostMeter::default();
+        for _ in 0..100 {
+            meter.note_commit(Duration::from_micros(300));
+            meter.note_step(meter.step(), Duration::from_millis(2));
+        }
+        assert_eq!(meter.step(), MB);
+    }
+
+    #[test]
     fn a_step_settles_at_the_cost_of_a_commit_in_spite_of_stalls() {
-        for (commit_ms, ms_per_mb) in [(0.3, 0.3), (5.0, 1.0), (20.0, 0.5)] {
+        for (commit_ms, ms_per_mb) in [(0.01, 0.1), (0.6, 0.3), (5.0, 1.0), (20.0, 0.5)] {
             let (mut meter, mut random) = (CostMeter::default(), fastrand::Rng::with_seed(1));
             let mut time = |megabytes: f64| {
                 let stall = if random.u8(..20) == 0 { 100.0 } else { 0.0 };
@@ -119,7 +128,7 @@ mod tests {
                 }
                 meter.note_step(meter.step(), time(meter.step / MB as f64));
             }
-            let aim = f64::max(commit_ms, 2.0 - commit_ms);
+            let aim = f64::max(commit_ms, 0.5 - commit_ms);
             let ratio = meter.step / MB as f64 * ms_per_mb / aim;
             assert!((0.5..1.5).contains(&ratio), "{ratio} at {commit_ms} ms");
         }
