@@ -59,9 +59,14 @@ fn a_prepare_that_fails_and_another_database_s_commit_delete_nothing() {
     session.error("BEGIN; DROP TABLE survivor; PREPARE TRANSACTION 'taken'");
     let mut other = db.connect_to("other");
     prepare_drop(&mut other, "t", "theirs");
+    // Theirs has committed, and its deletes are there for the taking.
+    let committed = db.stop_at("prepared_committed");
+    let commit = other.spawn("COMMIT PREPARED 'theirs'");
+    committed.reached();
     session.run("COMMIT PREPARED 'taken'");
     assert_eq!(db.stat("graves_waiting"), 0);
-    other.run("COMMIT PREPARED 'theirs'");
+    committed.release();
+    commit.finish().unwrap();
     assert_eq!(db.stat("graves_waiting"), 1);
     db.restart(Shutdown::Fast);
     assert_survivor(&mut db.connect());

@@ -130,7 +130,9 @@ fn a_vacuum_in_failsafe_mode_cuts_nothing() {
         db.run("VACUUM FREEZE survivor");
         blocks(&db) == 100
     });
-    db.check_with(Tolerate::warnings(&["as a failsafe", "far in the past"]));
+    // The launchers that core starts against wraparound end at once, and can lose their worker.
+    let warnings = ["as a failsafe", "far in the past", "started without a worker entry"];
+    db.check_with(Tolerate::warnings(&warnings));
 }
 
 #[test]
