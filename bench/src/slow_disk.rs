@@ -1,7 +1,7 @@
 //! A disk that is slow on purpose: one file, served by FUSE one request at a time, for a loop device.
 
 use std::fs::File;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 use std::thread::sleep;
 use std::time::{Duration, UNIX_EPOCH};
@@ -13,7 +13,7 @@ use fuser::{
 use rustix::fs::FallocateFlags;
 
 const FLUSH: Duration = Duration::from_millis(1);
-/// For each megabyte that the file system above frees.
+/// For each megabyte that a discard frees. ext4 also discards again the free space behind a cut.
 const DISCARD: Duration = Duration::from_millis(1);
 
 struct SlowFile(File);
@@ -101,7 +101,8 @@ impl fuser::Filesystem for SlowFile {
         _: i32,
         reply: ReplyEmpty,
     ) {
-        sleep(DISCARD.mul_f64(length as f64 / f64::from(1 << 20)));
+        let held = || self.0.metadata().unwrap().blocks() * 512;
+        let before = held();
         rustix::fs::fallocate(
             &self.0,
             FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE,
@@ -109,6 +110,7 @@ impl fuser::Filesystem for SlowFile {
             length,
         )
         .unwrap();
+        sleep(DISCARD.mul_f64((before - held()) as f64 / f64::from(1 << 20)));
         reply.ok();
     }
 }

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use graveyard::cost::SYNCS_PER_STEP;
 use graveyard::grave::Grave;
 use graveyard::planner::step::{Cut, Shrunk};
 use graveyard::queue::SlotId;
@@ -61,7 +62,10 @@ fn carry_out(Order { device, mut graves, cut, fsync }: Order) -> (Shrunk, Shrink
                 }
             }
         }
-        synced.as_deref().into_iter().for_each(commit);
+        // ext4 sends its discards once a commit is over, so it is the next that waits for them.
+        for directory in synced.iter().flat_map(|directory| [directory; SYNCS_PER_STEP as usize]) {
+            commit(directory);
+        }
     });
     let graves = graves.into_iter().map(|(id, grave, _)| (id, grave)).collect();
     (Shrunk { device, graves, bytes: shrinking.freed, took, probe }, shrinking)

@@ -9,6 +9,8 @@ use crate::MB;
 const LEAST_STEP: f64 = MB as f64;
 /// A step that ends sooner than this is lost among a server's other waits.
 const UNNOTICED: Duration = Duration::from_micros(500);
+/// How many commits of the file system's journal are timed with each step.
+pub const SYNCS_PER_STEP: u32 = 2;
 const STEPS_PER_PROBE: u32 = 16;
 /// How much of its weight a step loses to each later one.
 const FORGETTING: f64 = 0.02;
@@ -58,7 +60,8 @@ impl CostMeter {
         // step that was much smaller than it might have been tells nothing of that.
         let mut commits = self.commits.clone();
         commits.sort();
-        let aim = UNNOTICED.max(2 * commits.get(commits.len() / 2).copied().unwrap_or_default());
+        let commit = commits.get(commits.len() / 2).copied().unwrap_or_default();
+        let aim = UNNOTICED.max((SYNCS_PER_STEP + 1) * commit);
         if took > aim && bytes as f64 <= 2.0 * self.step {
             self.step = (self.step * 0.85).max(LEAST_STEP);
         } else if took <= aim && bytes as f64 >= self.step / 2.0 {
@@ -118,17 +121,18 @@ mod tests {
     fn a_step_settles_at_the_cost_of_a_commit_in_spite_of_stalls() {
         for (commit_ms, ms_per_mb) in [(0.01, 0.1), (0.6, 0.3), (5.0, 1.0), (20.0, 0.5)] {
             let (mut meter, mut random) = (CostMeter::default(), fastrand::Rng::with_seed(1));
-            let mut time = |megabytes: f64| {
+            let mut time = |syncs: u32, megabytes: f64| {
                 let stall = if random.u8(..20) == 0 { 100.0 } else { 0.0 };
-                Duration::from_secs_f64((commit_ms + megabytes * ms_per_mb + stall) / 1e3)
+                let ms = f64::from(syncs) * commit_ms + megabytes * ms_per_mb + stall;
+                Duration::from_secs_f64(ms / 1e3)
             };
             for _ in 0..300 {
                 if meter.wants_probe() {
-                    meter.note_commit(time(0.0));
+                    meter.note_commit(time(1, 0.0));
                 }
-                meter.note_step(meter.step(), time(meter.step / MB as f64));
+                meter.note_step(meter.step(), time(SYNCS_PER_STEP, meter.step / MB as f64));
             }
-            let aim = f64::max(commit_ms, 0.5 - commit_ms);
+            let aim = f64::max(commit_ms, 0.5 - 2.0 * commit_ms);
             let ratio = meter.step / MB as f64 * ms_per_mb / aim;
             assert!((0.5..1.5).contains(&ratio), "{ratio} at {commit_ms} ms");
         }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use graveyard::MB;
 use graveyard::checkpoint::PageWrites;
+use graveyard::cost::SYNCS_PER_STEP;
 use graveyard::grave::Grave;
 use graveyard::planner::Planner;
 use graveyard::planner::step::{Cut, Outcome, Shrunk, Step};
@@ -195,7 +196,9 @@ impl Worker {
         let disk = &mut server.disks[device as usize];
         let (limit, sync, probe) = match cut {
             Cut::Unwritten => (0, Duration::ZERO, None),
-            Cut::Timed { bytes, probe } => (bytes, disk.commit, probe.then_some(disk.commit)),
+            Cut::Timed { bytes, probe } => {
+                (bytes, SYNCS_PER_STEP * disk.commit, probe.then_some(disk.commit))
+            }
             Cut::Unpaced { bytes } => (bytes, Duration::ZERO, None),
         };
         let mut bytes = 0;
