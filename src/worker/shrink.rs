@@ -63,8 +63,10 @@ fn carry_out(Order { device, mut graves, cut, fsync }: Order) -> (Shrunk, Shrink
             }
         }
         // ext4 sends its discards once a commit is over, so it is the next that waits for them.
-        for directory in synced.iter().flat_map(|directory| [directory; SYNCS_PER_STEP as usize]) {
-            commit(directory);
+        if let Some(directory) = &synced {
+            for _ in 0..SYNCS_PER_STEP {
+                commit(directory);
+            }
         }
     });
     let graves = graves.into_iter().map(|(id, grave, _)| (id, grave)).collect();
