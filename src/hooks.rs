@@ -7,16 +7,16 @@ use std::ffi::{c_char, c_int, c_void};
 
 use pgrx::pg_sys::{self, FmgrHookEventType, ObjectAccessType, Oid, SubXactEvent, XactEvent};
 
-use crate::event::{Ending, Event};
-use crate::pg::compat;
-use crate::pg::local::Local;
-use crate::pg::report::{self, guarded};
-use crate::pg::transaction::{self, SubId};
+use crate::events::event::{self, Ending, Event};
+use crate::events::statements;
+use crate::monitoring::{dropped_databases, stats};
+use crate::pg::access::xact::{self, SubId};
 use crate::pg::utility::{self, Command, Statement};
-use crate::{
-    drain, drop, dropped_databases, layout, locks, shared, statements, stats, storage, truncate,
-    undo, watchdog,
-};
+use crate::pg::utils::elog::{self, guarded};
+use crate::pg::utils::local::Local;
+use crate::pg::{compat, layout};
+use crate::storage::{self, drain, shared, watchdog};
+use crate::{drop, locks, truncate, undo};
 
 /// Inlined, so that an event costs only what the features do with it.
 #[inline(always)]
@@ -29,7 +29,6 @@ fn dispatch(event: Event) {
     dropped_databases::on(event);
     drain::on(event);
     storage::space::on(event);
-    layout::on(event);
     shared::on(event);
     stats::on(event);
     statements::on(event);
@@ -82,6 +81,7 @@ unsafe extern "C-unwind" {
 /// Takes only the hook that core calls once all libraries are loaded. Citus refuses to load after a
 /// library that has taken the others.
 pub fn install() {
+    event::set_dispatcher(dispatch);
     let none = std::ptr::null_mut();
     // SAFETY: the usual chaining of hooks, in the postmaster, whose children inherit all of it.
     unsafe {
@@ -113,7 +113,7 @@ unsafe extern "C-unwind" fn on_shmem_request() {
 
 compat::executor_run_hook!(
     on_executor_run,
-    if let Some(subid) = transaction::borrower_of_portal() {
+    if let Some(subid) = xact::borrower_of_portal() {
         send(Event::CursorRunsIn(subid))
     },
     next().executor_run
@@ -123,6 +123,7 @@ unsafe extern "C-unwind" fn on_shmem_startup() {
     // SAFETY: core calls this directly.
     unsafe {
         next().shmem_startup.inspect(|next| next());
+        guarded(layout::check);
         send(Event::SharedMemoryCreated);
     }
 }
@@ -228,7 +229,7 @@ unsafe extern "C-unwind" fn on_function_call(
 unsafe extern "C-unwind" fn on_log(error: *mut pg_sys::ErrorData) {
     // SAFETY: core calls this directly, with the report that it is about to write.
     unsafe {
-        if report::tells_of_full_disk(&*error) {
+        if elog::tells_of_full_disk(&*error) {
             storage::space::on(Event::DiskFull);
         }
         next().log.inspect(|next| next(error));
@@ -248,7 +249,7 @@ unsafe extern "C-unwind" fn on_transaction(event: XactEvent::Type, _: *mut c_voi
             XACT_EVENT_COMMIT => {
                 send(Event::Committed);
                 // `RecordTransactionCommit` refuses deletes without an id, so a reader is done here.
-                transaction::has_xid().then_some(Ending::Commit)
+                xact::has_xid().then_some(Ending::Commit)
             }
             XACT_EVENT_ABORT => {
                 send(Event::Aborted);

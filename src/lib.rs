@@ -3,33 +3,26 @@
 //! `docs/design.md` explains the whole, and numbers the invariants that comments refer to.
 
 mod api;
-mod drain;
 mod drop;
-mod dropped_databases;
-mod event;
+mod events;
 mod fault;
-mod history;
 mod hooks;
-mod label;
-mod layout;
 mod locks;
+mod monitoring;
 mod pg;
 mod settings;
-mod shared;
-mod statements;
-mod stats;
 mod storage;
 mod truncate;
 mod undo;
-mod watchdog;
 mod worker;
 
 use pgrx::PgSqlErrorCode::{
     ERRCODE_FEATURE_NOT_SUPPORTED, ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
 };
 
-use crate::pg::report::{self, Report, reporting};
-use crate::pg::{compat, process};
+use crate::pg::compat;
+use crate::pg::utils::elog::{self, Report, reporting};
+use crate::pg::utils::process;
 
 pgrx::pg_module_magic!(name, version);
 
@@ -62,11 +55,14 @@ fn load() -> Result<(), Report> {
             ))
             .hint("Install the latest minor release."));
     }
-    report::keep_backtraces_for_bugs();
+    elog::keep_backtraces_for_bugs();
     settings::define();
     hooks::install();
     drop::replay::install();
     truncate::tail::install();
+    locks::install();
+    undo::install();
+    process::reserve_settings_prefix(c"lazy_drop");
     worker::register();
     Ok(())
 }

@@ -7,7 +7,9 @@ use graveyard::settings::Settings;
 use pgrx::GucContext::{Postmaster, Sighup, Suset, Userset};
 use pgrx::{GucContext, GucFlags, GucRegistry, GucSetting};
 
-use crate::pg::{BLOCK, MB, bufmgr, process, wal};
+use crate::pg::access::xlog;
+use crate::pg::storage::bufmgr;
+use crate::pg::{BLOCK, MB};
 
 static ENABLED: GucSetting<bool> = GucSetting::<bool>::new(true);
 static DEFER_DROPS: GucSetting<bool> = GucSetting::<bool>::new(true);
@@ -17,8 +19,6 @@ static ON_COMMIT_DELETE_ROWS: GucSetting<bool> = GucSetting::<bool>::new(true);
 static FAST_VACUUM_TRUNCATE: GucSetting<bool> = GucSetting::<bool>::new(true);
 static DEFER_PREPARED: GucSetting<bool> = GucSetting::<bool>::new(false);
 static LOG_MIN_SIZE: GucSetting<f64> = GucSetting::<f64>::new(1024.0);
-pub const LONGEST_KEEP_FOR: Duration = Duration::from_hours(7 * 24);
-static KEEP_FOR: GucSetting<f64> = GucSetting::<f64>::new(0.0);
 static LOG_DROPS: GucSetting<bool> = GucSetting::<bool>::new(false);
 const DEFAULT: Settings = Settings::defaults(0);
 static BATCH_SIZE: GucSetting<i32> = GucSetting::<i32>::new(DEFAULT.batch_size as i32);
@@ -34,7 +34,6 @@ static MIN_FREE_SPACE: GucSetting<f64> =
     GucSetting::<f64>::new((DEFAULT.min_free_space / MB) as f64);
 static MAX_DISK_SHARE: GucSetting<f64> = GucSetting::<f64>::new(DEFAULT.disk_share * 100.0);
 static MAX_PENDING_SIZE: GucSetting<f64> = GucSetting::<f64>::new(0.0);
-static MAX_LOCK_STALL: GucSetting<f64> = GucSetting::<f64>::new(0.0);
 static MAX_GRAVES: GucSetting<i32> = GucSetting::<i32>::new(graveyard::settings::MAX_GRAVES as i32);
 
 pub fn define() {
@@ -87,13 +86,6 @@ pub fn define() {
         i32::MAX.into(),
         Suset,
         GucFlags::UNIT_MB,
-    );
-    real(
-        c"lazy_drop.keep_for",
-        c"Sets the time for which dropped and truncated tables can be restored; 0 means not at all.",
-        &KEEP_FOR,
-        (LONGEST_KEEP_FOR.as_secs_f64(), GucFlags::UNIT_S),
-        Suset,
     );
     switch(c"lazy_drop.log_drops", c"Logs each transaction that drops storage.", &LOG_DROPS, Suset);
 
@@ -170,14 +162,6 @@ pub fn define() {
         (1, 1 << 24, GucFlags::empty()),
         Postmaster,
     );
-    real(
-        c"lazy_drop.max_lock_stall",
-        c"Sets the longest time for which a waiting DROP, TRUNCATE or DETACH PARTITION keeps others waiting behind it; 0 means as without lazy_drop.",
-        &MAX_LOCK_STALL,
-        (i32::MAX.into(), GucFlags::UNIT_MS),
-        Userset,
-    );
-    process::reserve_settings_prefix(c"lazy_drop");
 }
 
 fn number(
@@ -191,7 +175,7 @@ fn number(
 }
 
 /// For a setting whose 0 means "none". As an integer, a fraction of its unit would be rounded to that.
-fn real(
+pub fn real(
     name: &'static CStr,
     about: &'static CStr,
     setting: &'static GucSetting<f64>,
@@ -201,7 +185,7 @@ fn real(
     GucRegistry::define_float_guc(name, about, c"", setting, 0.0, max, context, unit);
 }
 
-fn time_limit(seconds: &GucSetting<f64>) -> Option<Duration> {
+pub fn time_limit(seconds: &GucSetting<f64>) -> Option<Duration> {
     Some(seconds.get()).filter(|&seconds| seconds > 0.0).map(Duration::from_secs_f64)
 }
 
@@ -229,18 +213,8 @@ pub fn fast_vacuum_truncate() -> bool {
     enabled() && FAST_VACUUM_TRUNCATE.get()
 }
 
-pub fn max_lock_stall() -> Option<Duration> {
-    let milliseconds = MAX_LOCK_STALL.get();
-    (milliseconds > 0.0 && enabled()).then(|| Duration::from_secs_f64(milliseconds / 1000.0))
-}
-
 pub fn defer_prepared() -> bool {
     DEFER_PREPARED.get()
-}
-
-/// Whatever `enabled` says, so that a table that is not kept can be warned of.
-pub fn keep_for() -> Option<Duration> {
-    time_limit(&KEEP_FOR)
 }
 
 pub fn is_logged_for_size(bytes: u64) -> bool {
@@ -264,7 +238,7 @@ pub fn current() -> Settings {
         },
         max_delay: time_limit(&MAX_DELAY),
         max_checkpoint_wait: time_limit(&MAX_CHECKPOINT_WAIT),
-        fsync: wal::fsync(),
+        fsync: xlog::fsync(),
         disk_share: MAX_DISK_SHARE.get() / 100.0,
         min_free_space: bytes(&MIN_FREE_SPACE),
         max_pending_size: Some(bytes(&MAX_PENDING_SIZE)).filter(|&limit| limit > 0),

@@ -8,20 +8,24 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
+use disk::trash::file_name;
 use graveyard::fallback::Fallback;
 use graveyard::grave::{Grave, Phase};
 use pgrx::pg_sys::Oid;
 
 use super::outcome::{self, Refusal};
-use crate::event::Event;
-use crate::label::{Cause, Label};
-use crate::pg::local::Local;
-use crate::pg::report::contain;
+use crate::events::event::Event;
+use crate::monitoring::label::{Cause, Label};
+use crate::pg::Locator;
+use crate::pg::access::xact;
+use crate::pg::catalog::pg_database;
+use crate::pg::storage::smgr;
 use crate::pg::utility::Command;
-use crate::pg::{Locator, catalog, identity, process, smgr};
-use crate::storage::shrinking::file_name;
-use crate::storage::{files, trash};
-use crate::{fault, settings, shared};
+use crate::pg::utils::elog::contain;
+use crate::pg::utils::local::Local;
+use crate::pg::utils::{miscinit, process};
+use crate::storage::{files, shared, trash};
+use crate::{fault, settings};
 
 /// The big files of a database, a grave for each tablespace.
 pub struct Links {
@@ -44,7 +48,7 @@ pub fn on(event: Event) {
 }
 
 fn before_drop(database: Oid) {
-    if catalog::is_droppable_database(database) {
+    if pg_database::is_droppable_database(database) {
         let links = Links::make(database.to_u32(), smgr::tablespaces());
         LINKS.with(|slot| *slot = Some(links));
         fault::point("database_linked");
@@ -55,7 +59,7 @@ fn end(committed: bool) {
     let Some(links) = LINKS.with(Option::take) else { return };
     if committed {
         fault::point("database_dropped");
-        let (role, xid) = (identity::outer_user(), identity::full_xid());
+        let (role, xid) = (miscinit::outer_user(), xact::full_xid());
         links.hand_over(Label {
             cause: Cause::Statement(Command::DROP_DATABASE),
             names: None,

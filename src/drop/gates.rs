@@ -7,12 +7,14 @@
 use graveyard::requests::Scope;
 use pgrx::pg_sys::Oid;
 
-use crate::event::Event;
-use crate::pg::catalog::{self, Name};
+use crate::events::event::Event;
+use crate::events::statements;
+use crate::pg::access::xact;
+use crate::pg::catalog::name::Name;
+use crate::pg::catalog::pg_database;
 use crate::pg::utility::Statement;
-use crate::pg::{process, transaction};
-use crate::storage::trash;
-use crate::{drain, statements};
+use crate::pg::utils::process;
+use crate::storage::{drain, trash};
 
 #[inline(always)]
 pub fn on(event: Event) {
@@ -28,7 +30,7 @@ pub fn on(event: Event) {
 }
 
 fn before_dropping_database(database: Oid) {
-    if catalog::is_droppable_database(database) {
+    if pg_database::is_droppable_database(database) {
         drain::wait_for(Scope::Database(database.to_u32()), None);
     }
 }
@@ -48,10 +50,10 @@ fn before_copying_database() {
 
 /// No hook fires in time for this statement, so core's checks are anticipated.
 fn before_moving_database(name: &Name, to: &Name) {
-    if !transaction::is_block()
-        && !transaction::is_read_only()
+    if !xact::is_block()
+        && !xact::is_read_only()
         && statements::is_outermost()
-        && let Some(database) = catalog::movable_database(name, to)
+        && let Some(database) = pg_database::movable_database(name, to)
     {
         drain::wait_for(Scope::Database(database), None);
     }

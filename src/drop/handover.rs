@@ -11,13 +11,16 @@ use graveyard::grave::Record;
 
 use super::outcome::{self, Refusal};
 use super::{labels, readers};
-use crate::event::Ending;
-use crate::label::Label;
-use crate::pg::report::{Report, contain};
-use crate::pg::{Locator, bufmgr, smgr, transaction, wal};
-use crate::stats::warn_of_error;
-use crate::storage::files;
-use crate::{fault, settings, shared, undo};
+use crate::events::event::Ending;
+use crate::monitoring::label::Label;
+use crate::monitoring::stats::warn_of_error;
+use crate::pg::Locator;
+use crate::pg::access::{xact, xlog};
+use crate::pg::storage::{bufmgr, smgr};
+use crate::pg::utils::elog::{Report, contain};
+use crate::storage::claims::claimant;
+use crate::storage::{files, shared};
+use crate::{fault, settings};
 
 impl Ending {
     fn is_commit(self) -> bool {
@@ -26,7 +29,7 @@ impl Ending {
 
     /// Whether core's list holds nothing that must stay on it.
     fn can_forget_all(self) -> bool {
-        self != Self::SubtransactionAbort && !transaction::touched_temp_objects()
+        self != Self::SubtransactionAbort && !xact::touched_temp_objects()
     }
 }
 
@@ -41,10 +44,10 @@ fn hand_over(deletes: &[Locator], ending: Ending) {
     let labels = || {
         deletes.iter().map(|&locator| labels::find(locator, ending.is_commit())).collect::<Vec<_>>()
     };
-    let is_keeping = ending.is_commit() && undo::is_keeping();
+    let has_claims = ending.is_commit() && claimant().has_claims();
     let outcome = match () {
         () if !settings::enabled() => Err(Refusal::Because("lazy_drop.enabled is off")),
-        () if !settings::defer_drops() && !is_keeping => {
+        () if !settings::defer_drops() && !has_claims => {
             Err(Refusal::Because("lazy_drop.defer_drops is off"))
         }
         () => attempt(|| offer(deletes, labels(), ending))
@@ -57,8 +60,8 @@ fn hand_over(deletes: &[Locator], ending: Ending) {
         forget(deletes, ending);
     }
     attempt(|| {
-        if is_keeping {
-            undo::after_hand_over(outcome.as_ref().err().map(|refusal| refusal.reason()));
+        if has_claims {
+            claimant().after_hand_over(outcome.as_ref().err().map(|refusal| refusal.reason()));
         }
         match outcome {
             Ok((offer, labels)) => outcome::deferred(offer.graves(), &labels),
@@ -98,7 +101,7 @@ fn offer(
     let graves: io::Result<Vec<_>> = deletes.iter().copied().map(files::measure).collect();
     let mut graves = graves.map_err(|_| Fallback::Error)?;
     if ending.is_commit() {
-        undo::mark_kept(&mut graves);
+        claimant().mark(&mut graves);
     }
     let offer = files::offer(graves).map_err(|_| Fallback::Error)?;
     if !ending.can_forget_all()
@@ -109,7 +112,7 @@ fn offer(
     // Core does not flush an abort record, yet a crash must find it. For a small table that is left
     // to the worker, so that tests which roll back stay fast.
     if !ending.is_commit() && offer.bytes() >= files::SMALL {
-        wal::flush(record.end);
+        xlog::flush(record.end);
     }
     fault::point("measured");
     // SAFETY: `record` deletes these, core is about to be told to leave them alone, and the tests
@@ -120,13 +123,13 @@ fn offer(
 fn record_of(ending: Ending) -> Result<Record, Fallback> {
     match ending {
         Ending::Commit => {
-            Ok(Record { inside: wal::last_commit_end() - 1, end: wal::last_commit_end() })
+            Ok(Record { inside: xlog::last_commit_end() - 1, end: xlog::last_commit_end() })
         }
         // Without a transaction id there is no abort record.
-        _ if !transaction::has_xid() => Err(Fallback::Rollback),
+        _ if !xact::has_xid() => Err(Fallback::Rollback),
         // `smgrDoPendingSyncs` still means to sync this storage at commit, and would read it back into buffers.
-        Ending::SubtransactionAbort if wal::is_minimal() => Err(Fallback::Rollback),
-        _ => Ok(Record { inside: wal::last_record_start(), end: wal::end() }),
+        Ending::SubtransactionAbort if xlog::is_minimal() => Err(Fallback::Rollback),
+        _ => Ok(Record { inside: xlog::last_record_start(), end: xlog::end() }),
     }
 }
 

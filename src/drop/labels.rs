@@ -2,15 +2,19 @@
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use crate::event::Event;
-use crate::label::{Cause, Label, Names};
-use crate::pg::catalog::Class;
-use crate::pg::catalog_as_of::CatalogAsOf;
-use crate::pg::local::Local;
-use crate::pg::relation::Relation;
+use crate::events::event::Event;
+use crate::events::statements;
+use crate::monitoring::label::{Cause, Label, Names};
+use crate::pg::Locator;
+use crate::pg::access::relation::Relation;
+use crate::pg::access::xact;
+use crate::pg::catalog::as_of::CatalogAsOf;
+use crate::pg::catalog::pg_class::{self, Class};
+use crate::pg::storage::smgr;
 use crate::pg::utility::{Command, Statement};
-use crate::pg::{Locator, dependency, identity, smgr};
-use crate::{settings, statements};
+use crate::pg::utils::local::Local;
+use crate::pg::utils::miscinit;
+use crate::settings;
 
 struct Labels {
     by_storage: FxHashMap<Locator, Label>,
@@ -77,8 +81,9 @@ fn note(relation: Option<Class>, cause: Cause) {
 fn table_of(part: &Class) -> Option<Class> {
     let owner = match part.is_index() {
         // A new index's row of pg_index is not yet visible to the command that made it.
-        true => dependency::table_of_index(part)
-            .or_else(|| CatalogAsOf::next().table_of_index(part.id())),
+        true => {
+            pg_class::table_of_index(part).or_else(|| CatalogAsOf::next().table_of_index(part.id()))
+        }
         false => part.table_of_toast(),
     };
     let owner = Class::find(owner?)?;
@@ -94,7 +99,7 @@ fn note_part(relation: &Class, table: &Class, cause: Cause) {
         (names.relation, names.is_in_toast_schema) =
             (relation.name(), relation.is_in_toast_schema());
     }
-    adopt(locator, Label { cause, names: Some(names), role: identity::outer_user(), xid: 0 });
+    adopt(locator, Label { cause, names: Some(names), role: miscinit::outer_user(), xid: 0 });
 }
 
 /// Also for storage that another transaction has dropped.
@@ -106,14 +111,14 @@ pub fn find(locator: Locator, committed: bool) -> Label {
     let running = statements::command();
     let (noted, last_rebuild) =
         LABELS.with(|labels| (labels.by_storage.get(&locator).copied(), labels.last_rebuild));
-    let mut label = noted.unwrap_or_else(|| Label { role: identity::outer_user(), ..Label::NONE });
+    let mut label = noted.unwrap_or_else(|| Label { role: miscinit::outer_user(), ..Label::NONE });
     if !committed {
         label.cause = Cause::Statement(Command::ROLLBACK);
     } else if let (Cause::Unknown, Some(command)) = (label.cause, last_rebuild.or(running)) {
         label.cause = Cause::Statement(command);
     }
     if label.xid == 0 {
-        label.xid = identity::full_xid();
+        label.xid = xact::full_xid();
     }
     label
 }

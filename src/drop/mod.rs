@@ -7,9 +7,10 @@ mod labels;
 mod outcome;
 mod prepared;
 mod readers;
+mod records;
 pub mod replay;
 
-use crate::event::Event;
+use crate::events::event::Event;
 
 #[inline(always)]
 pub fn on(event: Event) {

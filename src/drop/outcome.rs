@@ -3,12 +3,14 @@
 use graveyard::fallback::Fallback;
 use graveyard::grave::Grave;
 
-use crate::history::{self, Drops};
-use crate::label::Label;
-use crate::pg::report::Report;
-use crate::pg::{Locator, smgr};
-use crate::storage::{files, space};
-use crate::{settings, shared, stats};
+use crate::monitoring::history::{self, Drops};
+use crate::monitoring::label::Label;
+use crate::monitoring::stats;
+use crate::pg::Locator;
+use crate::pg::storage::smgr;
+use crate::pg::utils::elog::Report;
+use crate::settings;
+use crate::storage::{files, shared, space};
 
 /// Why core frees something itself.
 #[derive(Clone, Copy, PartialEq)]

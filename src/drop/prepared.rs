@@ -7,15 +7,19 @@
 use graveyard::fallback::{self, Fallback};
 
 use super::{labels, outcome, readers};
-use crate::event::Event;
-use crate::label::Label;
-use crate::pg::local::Local;
-use crate::pg::report::{Report, contain};
-use crate::pg::shmem::{Guard, Locked, Region, room_for};
+use crate::events::event::Event;
+use crate::events::statements;
+use crate::monitoring::label::Label;
+use crate::monitoring::stats::warn_of_error;
+use crate::pg::Locator;
+use crate::pg::access::{clog, xact, xlog};
+use crate::pg::storage::shmem::{Guard, Locked, Region, room_for};
+use crate::pg::storage::{bufmgr, smgr};
 use crate::pg::utility::Statement;
-use crate::pg::{Locator, bufmgr, identity, past, process, smgr, transaction, wal};
-use crate::stats::warn_of_error;
-use crate::{fault, settings, statements};
+use crate::pg::utils::elog::{Report, contain};
+use crate::pg::utils::local::Local;
+use crate::pg::utils::{miscinit, process};
+use crate::{fault, settings};
 
 #[derive(Clone, Copy)]
 struct Delete {
@@ -38,7 +42,7 @@ static ADDED: Local<Option<u64>> = Local::new(None);
 static CLAIMED: Local<bool> = Local::new(false);
 
 fn capacity() -> usize {
-    if transaction::can_be_prepared() { settings::max_graves().div_ceil(4) } else { 0 }
+    if xact::can_be_prepared() { settings::max_graves().div_ceil(4) } else { 0 }
 }
 
 fn lock() -> Guard<'static, Deletes> {
@@ -104,7 +108,7 @@ fn take_off_cores_list() {
     // WAL, `smgrDoPendingSyncs` skips only the storage that it finds on the list.
     let may_defer = settings::defer_prepared()
         && process::is_client_backend()
-        && !wal::is_minimal()
+        && !xlog::is_minimal()
         && !readers::any_weakly_locked()
         && fallback::forgetting_singly_pays(deletes.len(), 0, bufmgr::size());
     if may_defer && add(&deletes) {
@@ -127,7 +131,7 @@ fn add(locators: &[Locator]) -> bool {
 /// Makes the deletes of this database's committed transactions this transaction's own. A name may
 /// have been used again, so it is the ids that are asked.
 fn claim() {
-    let database = identity::database();
+    let database = miscinit::database();
     let is_free = |delete: &Delete| delete.locator.database == database && delete.claimed_by == 0;
     let mut xids: Vec<_> = lock()
         .used()
@@ -137,20 +141,20 @@ fn claim() {
         .collect();
     xids.sort_unstable();
     xids.dedup();
-    xids.retain(|&xid| !past::is_running(xid));
+    xids.retain(|&xid| !clog::is_running(xid));
     if xids.is_empty() {
         return;
     }
     let (committed, undone): (Vec<_>, Vec<_>) =
-        xids.into_iter().partition(|&xid| past::did_commit(xid) == Some(true));
+        xids.into_iter().partition(|&xid| clog::did_commit(xid) == Some(true));
     lock().remove(|delete| undone.contains(&delete.label.xid));
     if committed.is_empty() {
         return;
     }
     fault::point("prepared_committed");
-    transaction::assign_xid();
+    xact::assign_xid();
     // The client has just waited for its standby, and this record decides nothing of its own.
-    transaction::commit_locally();
+    xact::commit_locally();
     let is_wanted = |delete: &&mut Delete| is_free(delete) && committed.contains(&delete.label.xid);
     let take = |delete: &mut Delete| {
         delete.claimed_by = process::pid();

@@ -10,12 +10,12 @@
 
 use pgrx::pg_sys::Oid;
 
-use crate::event::{Ending, Event};
-use crate::pg::local::Local;
-use crate::pg::locks;
-use crate::pg::transaction::{self, SubId};
+use crate::events::event::{Ending, Event};
+use crate::events::statements;
+use crate::pg::access::xact::{self, SubId};
+use crate::pg::storage::lmgr;
 use crate::pg::utility::Statement;
-use crate::statements;
+use crate::pg::utils::local::Local;
 
 struct Readers {
     weakly_locked: Vec<Oid>,
@@ -42,7 +42,7 @@ pub fn on(event: Event) {
             READERS.with(|all| all.seen_by_cursor = all.seen_by_cursor.max(subid))
         }
         Event::SequenceMayBeReplaced => {
-            let (subid, in_function) = (transaction::current_subid(), statements::is_in_function());
+            let (subid, in_function) = (xact::current_subid(), statements::is_in_function());
             READERS.with(|all| {
                 let seen =
                     if in_function { &mut all.seen_by_caller } else { &mut all.seen_by_cursor };
@@ -55,7 +55,7 @@ pub fn on(event: Event) {
 }
 
 fn watch(relation: Oid) {
-    if !locks::holds_exclusively(relation) {
+    if !lmgr::holds_exclusively(relation) {
         READERS.with(|all| all.weakly_locked.push(relation));
     }
 }
@@ -69,15 +69,15 @@ pub fn may_remain(ending: Ending) -> bool {
         // Whoever takes a lock from now on learns of the new storage first.
         Ending::Commit => {
             let relations = READERS.with(|all| std::mem::take(&mut all.weakly_locked));
-            relations.into_iter().any(locks::is_locked_by_others)
+            relations.into_iter().any(lmgr::is_locked_by_others)
         }
         // No one else ever saw this storage.
         Ending::Abort => false,
         // Subtransactions are numbered as they begin, so a later number lies inside this one.
         Ending::SubtransactionAbort => {
-            let subid = transaction::current_subid();
+            let subid = xact::current_subid();
             let (cursor, caller) = READERS.with(|all| (all.seen_by_cursor, all.seen_by_caller));
-            caller >= subid || cursor >= subid && transaction::has_ready_portals()
+            caller >= subid || cursor >= subid && xact::has_ready_portals()
         }
     }
 }

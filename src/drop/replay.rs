@@ -10,15 +10,20 @@ use pgrx::pg_sys::XLogReaderState;
 
 use super::database::Links;
 use super::outcome::{self, Refusal};
-use crate::label::{Cause, Label};
-use crate::pg::local::Local;
-use crate::pg::redo::{self, Manager, Redo};
-use crate::pg::report::guarded;
-use crate::pg::{BLOCK, Locator, Lsn, bufmgr, past, process, smgr};
-use crate::stats::Counter;
+use super::records;
+use crate::events::event::Event;
+use crate::monitoring::label::{Cause, Label};
+use crate::monitoring::stats::Counter;
+use crate::pg::access::clog;
+use crate::pg::access::rmgr::{self, Manager, Redo};
+use crate::pg::storage::{bufmgr, smgr};
+use crate::pg::utils::elog::guarded;
+use crate::pg::utils::local::Local;
+use crate::pg::utils::process;
+use crate::pg::{BLOCK, Locator, Lsn};
 use crate::storage::reaping::Reaping;
-use crate::storage::{files, trash};
-use crate::{fault, settings, shared, undo};
+use crate::storage::{files, shared, trash};
+use crate::{fault, settings};
 
 static NEXT_TRANSACTION_REDO: Local<Option<Redo>> = Local::new(None);
 static NEXT_DATABASE_REDO: Local<Option<Redo>> = Local::new(None);
@@ -27,9 +32,9 @@ static LINKS: Local<Option<Links>> = Local::new(None);
 static NEXT_TABLESPACE_REDO: Local<Option<Redo>> = Local::new(None);
 
 pub fn install() {
-    NEXT_TRANSACTION_REDO.with(|next| *next = redo::wrap(Manager::Transaction, redo_transaction));
-    NEXT_DATABASE_REDO.with(|next| *next = redo::wrap(Manager::Database, redo_database));
-    NEXT_TABLESPACE_REDO.with(|next| *next = redo::wrap(Manager::Tablespace, redo_tablespace));
+    NEXT_TRANSACTION_REDO.with(|next| *next = rmgr::wrap(Manager::Transaction, redo_transaction));
+    NEXT_DATABASE_REDO.with(|next| *next = rmgr::wrap(Manager::Database, redo_database));
+    NEXT_TABLESPACE_REDO.with(|next| *next = rmgr::wrap(Manager::Tablespace, redo_tablespace));
 }
 
 unsafe extern "C-unwind" fn redo_transaction(record: *mut XLogReaderState) {
@@ -37,7 +42,11 @@ unsafe extern "C-unwind" fn redo_transaction(record: *mut XLogReaderState) {
     unsafe {
         guarded(|| {
             if settings::fast_replay() {
-                prepare_for(&redo::deletes_of(record), redo::xid_of(record), (*record).EndRecPtr);
+                prepare_for(
+                    &records::deletes_of(record),
+                    rmgr::xid_of(record),
+                    (*record).EndRecPtr,
+                );
             }
         });
         if let Some(next) = NEXT_TRANSACTION_REDO.with(|next| *next) {
@@ -50,10 +59,10 @@ unsafe extern "C-unwind" fn redo_database(record: *mut XLogReaderState) {
     // SAFETY: core passes a database record, and this frame holds nothing that needs dropping.
     unsafe {
         guarded(|| {
-            let Some((database, tablespaces)) = redo::dropped_database(record) else { return };
+            let Some((database, tablespaces)) = records::dropped_database(record) else { return };
             // `movedb` logs this record too, with no transaction id, for the old tablespace.
-            if redo::xid_of(record) != 0 {
-                undo::purge_database(database);
+            if rmgr::xid_of(record) != 0 {
+                Event::DatabaseDropReplayed(database).announce();
             }
             let links = settings::fast_replay().then(|| Links::make(database, tablespaces));
             LINKS.with(|slot| *slot = links);
@@ -64,14 +73,14 @@ unsafe extern "C-unwind" fn redo_database(record: *mut XLogReaderState) {
         guarded(|| {
             if let Some(links) = LINKS.with(Option::take) {
                 fault::point("replay_database_dropped");
-                links.hand_over(label(redo::xid_of(record)));
+                links.hand_over(label(rmgr::xid_of(record)));
             }
         });
     }
 }
 
 fn label(xid: u32) -> Label {
-    Label { cause: Cause::Replay, xid: past::widen(xid), ..Label::NONE }
+    Label { cause: Cause::Replay, xid: clog::widen(xid), ..Label::NONE }
 }
 
 /// If core found renamed files in a dropped tablespace, it would cancel every query on the standby
@@ -80,8 +89,8 @@ unsafe extern "C-unwind" fn redo_tablespace(record: *mut XLogReaderState) {
     // SAFETY: core passes a tablespace record, and this frame holds nothing that needs dropping.
     unsafe {
         guarded(|| {
-            if let Some(tablespace) = redo::dropped_tablespace(record) {
-                undo::purge_tablespace(tablespace);
+            if let Some(tablespace) = records::dropped_tablespace(record) {
+                Event::TablespaceDropReplayed(tablespace).announce();
                 trash::find_in(tablespace).into_iter().for_each(trash::free);
             }
         });
@@ -142,10 +151,13 @@ fn leave_big_files_to_worker(
     shared::read(|graveyard| graveyard.check(&offer, process::now(), &settings::current()))?;
 
     // SAFETY: the record deletes these, and its replay comes next.
-    let mut reaping = unsafe { Reaping::begin(big, record_end) };
+    let mut reaping = unsafe { Reaping::begin(big.iter(), record_end) };
     fault::point("replay_flushed");
-    reaping.sweep.run_in_recovery();
-    let renamed = reaping.flatten().inspect(|_| fault::point("replay_renamed"));
+    reaping.sweep_in_recovery();
+    let renamed = big
+        .iter()
+        .filter_map(|&grave| reaping.rename(grave))
+        .inspect(|_| fault::point("replay_renamed"));
     let trash: Vec<_> = renamed.map(|reaped| reaped.trash).collect();
     let labels = vec![label; trash.len()];
     Counter::GravesReaped.add(trash.len() as u64);

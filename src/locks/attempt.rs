@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use super::plan::{self, Plan};
-use crate::pg::lmgr::{self, Lock, Waiter};
-use crate::pg::nesting::Subtransaction;
-use crate::pg::process::now;
-use crate::pg::removal::Removal;
+use super::removal::Removal;
+use super::waiters::{self, Waiter};
+use crate::pg::access::xact::Subtransaction;
+use crate::pg::storage::lmgr::{self, Lock};
+use crate::pg::utils::process::now;
 
 pub struct Failure {
     pub plan: Plan,
@@ -74,7 +75,7 @@ fn queue(
 /// Its order is not always core's, so it may close a cycle that stock would not. That does no harm
 /// if it leaves before `CheckDeadLock` runs, which is once in each wait, after `deadlock_timeout`.
 fn time_without_deadlock() -> Duration {
-    let check = lmgr::deadlock_timeout();
+    let check = waiters::deadlock_timeout();
     // For a process that gets the processor late.
     let margin = check / 5;
     (Waiter::all().filter(|waiter| waiter.waited < check + margin))

@@ -8,15 +8,17 @@ use std::time::Duration;
 use rustc_hash::FxHashSet;
 
 use super::plan::Plan;
-use crate::pg::lmgr::{self, Holder, Lock, Waiter};
-use crate::pg::nesting::Subtransaction;
-use crate::pg::process::{self, now};
+use super::waiters::{self, Waiter};
+use crate::pg::access::xact::Subtransaction;
+use crate::pg::storage::lmgr::Lock;
+use crate::pg::storage::proc::VirtualXid;
+use crate::pg::utils::process::{self, now};
 
 /// The longest wait for a blocker's end. It may also let go earlier, by rolling back a savepoint.
 const WATCH: Duration = Duration::from_millis(100);
 
 /// Each with the first lock in which it conflicts.
-pub struct Blockers(Vec<(Holder, Lock)>);
+pub struct Blockers(Vec<(VirtualXid, Lock)>);
 
 impl Blockers {
     pub fn of(plan: &Plan) -> Self {
@@ -36,7 +38,7 @@ impl Blockers {
     }
 
     /// One of the locks, and those who hold it.
-    pub fn example(&self) -> Option<(Lock, impl Iterator<Item = Holder>)> {
+    pub fn example(&self) -> Option<(Lock, impl Iterator<Item = VirtualXid>)> {
         let &(_, first) = self.0.first()?;
         Some((
             first,
@@ -62,7 +64,7 @@ impl Blockers {
         if self.are_gone() {
             return;
         }
-        let check = lmgr::deadlock_timeout();
+        let check = waiters::deadlock_timeout();
         let autovacuum = self.0.iter().find(|(holder, _)| holder.is_yielding_autovacuum());
         let (watched, span) = match autovacuum {
             Some(autovacuum) => (std::slice::from_ref(autovacuum), 2 * check + WATCH),
@@ -107,7 +109,7 @@ impl Blockers {
         let mut pending: Vec<_> = self.0.iter().filter_map(|(holder, _)| holder.pid()).collect();
         let mut seen = FxHashSet::default();
         while let Some(pid) = pending.pop() {
-            pending.extend(lmgr::blocking_pids(pid).into_iter().filter(|&pid| seen.insert(pid)));
+            pending.extend(waiters::blocking_pids(pid).into_iter().filter(|&pid| seen.insert(pid)));
         }
         seen.contains(&process::pid())
     }

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use super::blockers::Blockers;
-use crate::pg::catalog::Class;
-use crate::pg::lmgr;
-use crate::pg::process::{self, now};
-use crate::pg::report::Report;
+use super::waiters;
+use crate::pg::catalog::pg_class::Class;
+use crate::pg::utils::elog::Report;
+use crate::pg::utils::process::{self, now};
 
 pub struct WaitLog {
     start: Duration,
@@ -20,7 +20,7 @@ impl WaitLog {
 
     /// Writes once, after `deadlock_timeout`, as `ProcSleep` does.
     pub fn still_waiting(&mut self, blockers: &Blockers) {
-        let is_due = lmgr::log_lock_waits() && now() - self.start >= lmgr::deadlock_timeout();
+        let is_due = waiters::log_lock_waits() && now() - self.start >= waiters::deadlock_timeout();
         let Some((lock, holders)) = blockers.example().filter(|_| is_due && !self.reported) else {
             return;
         };
@@ -46,7 +46,7 @@ impl WaitLog {
     }
 
     pub fn joins_queue(&self, kept_waiting: i32) {
-        if lmgr::log_lock_waits() {
+        if waiters::log_lock_waits() {
             let detail = format!(
                 "Process {kept_waiting} waits for this transaction, so lazy_drop.max_lock_stall \
                  no longer applies."

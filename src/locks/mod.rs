@@ -7,15 +7,25 @@
 
 mod attempt;
 mod blockers;
+mod dependency;
 mod log;
 mod plan;
+mod removal;
+mod settings;
+mod timeout;
 mod wait;
+mod waiters;
 
 use pgrx::pg_sys;
 
-use crate::pg::removal::{self, Removal};
-use crate::pg::{timeout, transaction};
-use crate::{fault, settings, statements};
+use self::removal::Removal;
+use crate::events::statements;
+use crate::fault;
+use crate::pg::access::xact;
+
+pub fn install() {
+    settings::define();
+}
 
 /// Returns with the statement's locks held, or with none of them where it should wait as stock.
 ///
@@ -28,7 +38,7 @@ pub unsafe fn take_beforehand(statement: *mut pg_sys::Node) {
     // Core refuses in a read-only transaction, and so on a standby, before it takes any lock. An
     // event trigger runs before the locks too, and may refuse the statement or change its objects.
     // `RollbackAndReleaseCurrentSubTransaction` asserts that the block is not ending.
-    if transaction::is_read_only()
+    if xact::is_read_only()
         || statements::is_ending_block()
         || !timeout::can_end_waits()
         // SAFETY: by the caller's promise.

@@ -5,11 +5,11 @@ use std::time::Duration;
 use super::attempt::{self, Failure};
 use super::blockers::Blockers;
 use super::log::WaitLog;
-use crate::pg::lmgr::{self, Lock};
-use crate::pg::process::{self, now};
-use crate::pg::removal::Removal;
-use crate::pg::timeout;
-use crate::stats::Counter;
+use super::removal::Removal;
+use super::{timeout, waiters};
+use crate::monitoring::stats::Counter;
+use crate::pg::storage::lmgr::Lock;
+use crate::pg::utils::process::{self, now};
 
 /// Between two looks at the blockers.
 const PAUSE: Duration = Duration::from_millis(100);
@@ -18,7 +18,7 @@ const LONGEST_BACKOFF: Duration = Duration::from_secs(4);
 
 /// Returns with all the locks, or with none if core is to wait for them.
 pub fn for_locks(removal: &Removal, stall: Duration, failure: Failure) {
-    let deadline = lmgr::lock_timeout().map(|limit| now() + limit);
+    let deadline = waiters::lock_timeout().map(|limit| now() + limit);
     let time_left = || deadline.map_or(Duration::MAX, |deadline| deadline.saturating_sub(now()));
     let mut log = WaitLog::begin();
     let mut blockers = Blockers::of(&failure.plan);

@@ -4,8 +4,8 @@ use std::ffi::CStr;
 
 use pgrx::pg_sys::{self, CommandTag, Node, NodeTag};
 
-use super::catalog::Name;
-use super::list::cells;
+use super::catalog::name::Name;
+use super::utils::list::cells;
 
 /// The kind of a statement, as in its completion message.
 #[derive(Clone, Copy, PartialEq, Eq)]

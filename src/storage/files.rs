@@ -1,21 +1,23 @@
 //! A grave's files while they are still under their own names: measuring and renaming them.
 
-use std::fs::{self, File, Metadata};
-use std::io::{self, ErrorKind};
+use std::fs::{self, Metadata};
+use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use disk::links;
+use disk::trash::file_name;
 use graveyard::admission::Offer;
 use graveyard::grave::Grave;
 
-use super::shrinking::file_name;
 use super::space;
 use crate::fault;
-use crate::pg::dropped::Swept;
-use crate::pg::report::Report;
-use crate::pg::smgr::{self, FORK_SUFFIXES, SEGMENT_BYTES};
-use crate::pg::{Locator, MB, process};
-use crate::stats::warn_of_error;
+use crate::monitoring::stats::warn_of_error;
+use crate::pg::storage::dropped::Swept;
+use crate::pg::storage::smgr::{self, FORK_SUFFIXES, SEGMENT_BYTES};
+use crate::pg::utils::elog::Report;
+use crate::pg::utils::process;
+use crate::pg::{Locator, MB};
 
 /// Below this size, freeing a file at once costs less than renaming it.
 pub const SMALL: u64 = MB;
@@ -120,27 +122,18 @@ fn segments(main: &Path, suffix: &str) -> Vec<(PathBuf, Metadata)> {
     segments
 }
 
-/// The segment's name never goes missing: the first keeps its file number taken (invariant 4), and
-/// `mdunlinkfork` stops at the first gap among the others.
 fn rename_segment(grave: &Grave, segment: &Path, next_file: &mut u32) -> io::Result<()> {
     let directory = smgr::temp_directory(grave.locator.tablespace);
     fs::create_dir_all(&directory)?;
-    let link = loop {
-        let link = directory.join(file_name(grave, *next_file));
-        match fs::hard_link(segment, &link) {
-            // An earlier attempt at this grave got this far.
-            Err(error) if error.kind() == ErrorKind::AlreadyExists => *next_file += 1,
-            result => break result.map(|()| link)?,
-        }
-    };
-    fault::point("linked");
-    let empty = directory.join(file_name(grave, *next_file + 1));
-    let replaced = File::create(&empty).and_then(|_| fs::rename(&empty, segment));
-    match replaced {
-        Ok(()) => *next_file += 1,
-        Err(_) => [link, empty].iter().for_each(|path| drop(fs::remove_file(path))),
+    let name = |file| directory.join(file_name(grave, file));
+    // An earlier attempt at this grave may have used some names.
+    while fs::exists(name(*next_file))? {
+        *next_file += 1;
     }
-    replaced
+    let (link, spare) = (name(*next_file), name(*next_file + 1));
+    links::move_contents(segment, &link, &spare, || fault::point("linked"))?;
+    *next_file += 1;
+    Ok(())
 }
 
 #[cfg(test)]

@@ -1,9 +1,10 @@
 //! A grave's files: measuring them, reaping them into the trash, and freeing that.
 
+pub mod claims;
+pub mod drain;
 pub mod files;
-pub mod journal;
-mod quota;
 pub mod reaping;
-pub mod shrinking;
+pub mod shared;
 pub mod space;
 pub mod trash;
+pub mod watchdog;

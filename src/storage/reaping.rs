@@ -1,16 +1,20 @@
 //! The one sequence by which the worker and replay reap graves: flush WAL, sweep, rename.
 
 use graveyard::grave::Grave;
+use rustc_hash::FxHashMap;
 
+use super::claims::{self, Saved};
 use super::files;
-use crate::pg::Lsn;
-use crate::pg::dropped::{Dropped, Pinned, Sweep, Swept};
-use crate::undo;
+use crate::pg::storage::dropped::{Dropped, Sweep, Swept};
+use crate::pg::{Locator, Lsn};
 
-/// Once its sweep is done, it renames one grave's big files for each item that is taken.
+/// Writing a buffer takes about as long as this many evictions.
+const EVICTIONS_PER_WRITE: usize = 4;
+
 pub struct Reaping {
-    pub sweep: Sweep,
-    graves: std::vec::IntoIter<Grave>,
+    sweep: Sweep,
+    /// The graves whose buffers a feature still wants to see.
+    claimed: FxHashMap<Locator, Grave>,
 }
 
 pub struct Reaped {
@@ -24,28 +28,46 @@ pub struct Reaped {
 impl Reaping {
     /// # Safety
     /// As for [`Dropped::new`].
-    pub unsafe fn begin(graves: Vec<Grave>, record_end: Lsn) -> Self {
-        let storage = graves.iter().map(|grave| grave.locator).collect();
+    pub unsafe fn begin<'a>(
+        graves: impl Iterator<Item = &'a Grave> + Clone,
+        record_end: Lsn,
+    ) -> Self {
+        let storage = graves.clone().map(|grave| grave.locator).collect();
+        let claimed = graves.filter(|grave| grave.claim.is_some());
+        let claimed = claimed.map(|grave| (grave.locator, *grave)).collect();
         // SAFETY: by the caller's promise.
-        let dropped = unsafe { Dropped::new(storage, record_end) };
-        let mut sweep = dropped.flush();
-        graves
-            .iter()
-            .filter(|grave| grave.kept.is_some())
-            .for_each(|grave| sweep.write_out(grave.locator));
-        Self { sweep, graves: graves.into_iter() }
+        Self { sweep: unsafe { Dropped::new(storage, record_end) }.flush(), claimed }
     }
-}
 
-impl Iterator for Reaping {
-    type Item = Result<Reaped, Pinned>;
+    /// Evicts up to `batch_size` buffers, and returns how many.
+    pub fn sweep_batch(&mut self, batch_size: usize) -> u64 {
+        self.sweep.run_batch(batch_size, |buffer, tag| {
+            let Some(grave) = self.claimed.get(&tag.locator) else { return 0 };
+            match claims::claimant().save_buffer(grave, buffer, tag) {
+                Saved::NothingToDo => return 0,
+                Saved::Written => {}
+                Saved::GivenUp => _ = self.claimed.remove(&tag.locator),
+            }
+            EVICTIONS_PER_WRITE
+        })
+    }
 
-    fn next(&mut self) -> Option<Self::Item> {
-        let (swept, grave) = (self.sweep.next_swept()?, self.graves.next()?);
-        Some(swept.map(|swept| {
-            let grave = undo::keeper::put_aside(&swept, grave);
-            let (trash, bytes_in_place) = files::rename(&swept, &grave);
-            Reaped { swept, bytes_in_place, trash }
-        }))
+    pub fn sweep_in_recovery(&mut self) {
+        self.sweep.run_in_recovery();
+    }
+
+    pub fn is_swept(&self) -> bool {
+        self.sweep.is_done()
+    }
+
+    /// Renames a grave's big files, once the sweep is done. None if a buffer of it was pinned, so that
+    /// it needs a whole new sweep.
+    pub fn rename(&mut self, mut grave: Grave) -> Option<Reaped> {
+        let swept = self.sweep.take_swept(grave.locator)?;
+        if grave.claim.is_some() {
+            grave = claims::claimant().take_files(&swept, grave);
+        }
+        let (trash, bytes_in_place) = files::rename(&swept, &grave);
+        Some(Reaped { swept, bytes_in_place, trash })
     }
 }

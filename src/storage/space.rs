@@ -1,19 +1,18 @@
 //! The room on a tablespace's file system.
 
-use std::fs::File;
 use std::io;
-use std::os::unix::fs::MetadataExt;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use graveyard::room::{Room, Shortage};
 
-use super::quota;
-use crate::event::Event;
-use crate::pg::local::Local;
-use crate::pg::shmem::Region;
-use crate::pg::{GB, MB, process, smgr};
+use crate::events::event::Event;
+use crate::pg::storage::shmem::Region;
+use crate::pg::storage::smgr;
+use crate::pg::utils::local::Local;
+use crate::pg::utils::process;
+use crate::pg::{GB, MB};
 
 /// A stream of drops shares a reading for this long, or for less if a writer at `FASTEST_WRITER`
 /// could take a sixteenth of the free space meanwhile.
@@ -48,14 +47,8 @@ pub fn on(event: Event) {
 pub fn read(tablespace: u32) -> io::Result<(u64, Room)> {
     let mut path = smgr::temp_directory(tablespace);
     path.pop();
-    let directory = File::open(path)?;
-    let stat = rustix::fs::fstatfs(&directory)?;
-    let bytes = |blocks: u64| blocks.saturating_mul(stat.f_frsize as u64);
-    let (free, size) = (bytes(stat.f_bavail), bytes(stat.f_blocks));
-    let mut room = Room { free, size, has_hidden_quota: false, was_full: was_full(process::now()) };
-    let metadata = directory.metadata()?;
-    quota::narrow(&mut room, &directory, &metadata, &stat);
-    Ok((metadata.dev(), room))
+    let (device, room) = disk::room::read(&path)?;
+    Ok((device, Room { was_full: was_full(process::now()), ..room }))
 }
 
 fn was_full(now: Duration) -> bool {

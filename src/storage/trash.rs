@@ -1,7 +1,4 @@
-//! The trash: the renamed files of reaped graves.
-//!
-//! They lie in their tablespace's `pgsql_tmp` under names that begin with `pgsql_tmp`, so backups
-//! skip them and the postmaster removes them when it starts. No one depends on them or their names.
+//! The trash: the renamed files of reaped graves, in their tablespace's `pgsql_tmp`.
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
@@ -9,40 +6,36 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
+use disk::shrinking::Shrinking;
+use disk::trash::{TrashName, parse_name};
 use graveyard::grave::Grave;
 
-use super::shrinking::{PREFIX, Shrinking};
-use crate::pg::{Locator, process, smgr};
-
-/// The database, the file number, `dropped_at`, and the number of the file.
-fn parse_name(name: &str) -> Option<(u32, u32, i64, u32)> {
-    let parts: Vec<_> = name.strip_prefix(PREFIX)?.split('.').collect();
-    let [database, number, dropped_at, file] = parts[..] else { return None };
-    Some((
-        database.parse().ok()?,
-        number.parse().ok()?,
-        dropped_at.parse().ok()?,
-        file.parse().ok()?,
-    ))
-}
-
-pub fn is_ours(name: &OsStr) -> bool {
-    name.to_str().and_then(parse_name).is_some()
-}
+use crate::monitoring::stats::{self, Counter};
+use crate::pg::Locator;
+use crate::pg::storage::smgr;
+use crate::pg::utils::process;
 
 /// Frees a grave's renamed files at once.
 pub fn free(mut grave: Grave) {
     let mut shrinking = Shrinking::default();
     shrinking.cut(&smgr::temp_directory(grave.locator.tablespace), &mut grave, u64::MAX);
-    shrinking.report();
+    report(shrinking);
+}
+
+pub fn report(shrinking: Shrinking) {
+    Counter::BytesFreed.add(shrinking.freed);
+    shrinking.failures.into_iter().for_each(stats::warn_of_failure);
+}
+
+pub fn is_ours(name: &OsStr) -> bool {
+    parse_name(name).is_some()
 }
 
 /// The graves that the files in one tablespace belong to.
 pub fn find_in(tablespace: u32) -> Vec<Grave> {
     let mut graves = BTreeMap::new();
     for entry in fs::read_dir(smgr::temp_directory(tablespace)).into_iter().flatten().flatten() {
-        let Some((database, number, dropped_at, file)) =
-            parse_name(&entry.file_name().to_string_lossy())
+        let Some(TrashName { database, number, dropped_at, file }) = parse_name(&entry.file_name())
         else {
             continue;
         };
@@ -62,21 +55,4 @@ pub fn find_in(tablespace: u32) -> Vec<Grave> {
 /// The same for all tablespaces.
 pub fn find_all() -> Vec<Grave> {
     smgr::tablespaces().into_iter().flat_map(find_in).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::storage::shrinking::file_name;
-
-    #[test]
-    fn only_our_own_names_are_recognised() {
-        let locator = Locator { tablespace: 1, database: 5, number: 16384 };
-        let grave = Grave { locator, dropped_at: -7, ..Grave::default() };
-        assert_eq!(parse_name(&file_name(&grave, 3)), Some((5, 16384, -7, 3)));
-        for other in ["pgsql_tmp1234.0", "pgsql_tmp_lazy_drop.1.2.3", "pgsql_tmp_lazy_drop.1.2.3.x"]
-        {
-            assert_eq!(parse_name(other), None);
-        }
-    }
 }

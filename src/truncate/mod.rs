@@ -2,4 +2,6 @@
 
 pub mod on_commit;
 pub mod repeated;
+mod table_am;
 pub mod tail;
+mod truncation;

@@ -6,13 +6,16 @@
 
 use pgrx::pg_sys::{self, Oid};
 
-use crate::event::Event;
-use crate::pg::local::Local;
-use crate::pg::relation::{Exclusive, Lock, Relation};
-use crate::pg::report::guarded;
-use crate::pg::table_am::{Method, TableAmOverride};
-use crate::pg::{BLOCK, MB, bufmgr, truncation};
-use crate::stats::Counter;
+use super::table_am::{Method, TableAmOverride};
+use super::truncation;
+use crate::events::event::Event;
+use crate::monitoring::stats::Counter;
+use crate::pg::access::relation::{Exclusive, Relation};
+use crate::pg::storage::bufmgr;
+use crate::pg::storage::lmgr::LockMode;
+use crate::pg::utils::elog::guarded;
+use crate::pg::utils::local::Local;
+use crate::pg::{BLOCK, MB};
 use crate::{fault, settings};
 
 /// In a smaller pool, a scan costs less than the override.
@@ -79,7 +82,7 @@ fn empty(heap: &Exclusive) {
     OVERRIDES.with(|all| all.emptying = true);
     let no_scan = truncation::empty(heap);
     OVERRIDES.with(|all| all.emptying = false);
-    heap.relation().toast(Lock::AccessExclusive).inspect(begin_override);
+    heap.relation().toast(LockMode::AccessExclusive).inspect(begin_override);
     Counter::RepeatedTruncates.add((no_scan && !heap.relation().is_toast()).into());
 }
 

@@ -5,13 +5,13 @@ use kept::tuple::Field;
 use pgrx::PgSqlErrorCode::*;
 use pgrx::pg_sys::{self, Oid};
 
-use super::fingerprint;
+use super::bytes::Bytes;
 use super::listing::{refuse, text};
-use crate::pg::bytes::Bytes;
-use crate::pg::catalog_as_of::CatalogAsOf;
-use crate::pg::new_table::NewColumn;
-use crate::pg::report::Report;
-use crate::pg::{catalog_rows, identity};
+use super::new_table::NewColumn;
+use super::{catalog_rows, fingerprint};
+use crate::pg::catalog::as_of::CatalogAsOf;
+use crate::pg::utils::elog::Report;
+use crate::pg::utils::miscinit;
 
 /// Where one column of the new table comes from.
 pub struct Source {
@@ -73,7 +73,7 @@ fn plan_one(
         .hint("Name that column in the argument \"omit\" to restore the others.")
     };
     let names = stored.fingerprint.labels.iter().map(|(_, label)| label).chain([&column.name]);
-    if !names.into_iter().all(|name| identity::is_valid_text(name.bytes())) {
+    if !names.into_iter().all(|name| miscinit::is_valid_text(name.bytes())) {
         return Err(damaged("a name is not in this database's encoding"));
     }
     let missing =

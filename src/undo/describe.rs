@@ -5,12 +5,14 @@ use std::time::Duration;
 use kept::description::{Column, DataType, Description, Heap, Horizon, Layout, Name, TableName};
 use pgrx::pg_sys::{self, Oid};
 
-use super::fingerprint;
-use crate::pg::catalog::Class;
-use crate::pg::catalog_as_of::CatalogAsOf;
-use crate::pg::catalog_rows::Attribute;
+use super::catalog_rows::Attribute;
+use super::{fingerprint, multixact};
+use crate::pg::Locator;
+use crate::pg::access::{clog, xact, xlog};
+use crate::pg::catalog::as_of::CatalogAsOf;
+use crate::pg::catalog::pg_class::Class;
 use crate::pg::utility::Command;
-use crate::pg::{Locator, identity, past, process};
+use crate::pg::utils::{miscinit, process};
 use crate::storage::files;
 
 /// A description that still lacks what is known only at the commit.
@@ -47,11 +49,11 @@ impl Draft {
             bytes: 0,
         };
         let columns = catalog.attributes(table.id()).into_iter().map(|one| column(catalog, one));
-        let role = identity::role_name(identity::outer_user());
+        let role = miscinit::role_name(miscinit::outer_user());
         let description = Description {
             id: 0,
-            system_identifier: past::system_identifier(),
-            database: identity::database(),
+            system_identifier: xlog::system_identifier(),
+            database: miscinit::database(),
             table: name_of(catalog, table),
             partition_root: catalog.partition_root(table).map(|root| name_of(catalog, &root)),
             cause: cause.map(|cause| Name::new(cause.name().as_bytes())),
@@ -60,10 +62,10 @@ impl Draft {
             dropped_at: 0,
             kept_until: 0,
             owner: row.relowner.to_u32(),
-            hidden_from_owner: !identity::may_use_schema(row.relowner, row.relnamespace),
+            hidden_from_owner: !miscinit::may_use_schema(row.relowner, row.relnamespace),
             row_security: row.relrowsecurity,
             force_row_security: row.relforcerowsecurity,
-            data_checksums: past::has_data_checksums(),
+            data_checksums: xlog::has_data_checksums(),
             horizon: Horizon {
                 frozen_xid: row.relfrozenxid.into(),
                 next_xid: 0,
@@ -85,11 +87,11 @@ impl Draft {
     /// For the commit, when no one can write the storage any more.
     pub fn complete(&mut self, id: u64) {
         let description = &mut self.description;
-        (description.id, description.xid) = (id, identity::full_xid());
+        (description.id, description.xid) = (id, xact::full_xid());
         description.dropped_at = process::timestamp();
         description.kept_until = description.dropped_at + self.keep_for.as_micros() as i64;
-        description.horizon.next_xid = past::next_xid();
-        description.horizon.next_multi = past::multixact_range().1;
+        description.horizon.next_xid = clog::next_xid();
+        description.horizon.next_multi = multixact::multixact_range().1;
         description.heap.bytes = files::main_fork_size(self.heap);
         if let Some((toast, locator)) = description.toast.as_mut().zip(self.toast) {
             toast.bytes = files::main_fork_size(locator);
@@ -112,7 +114,7 @@ fn column(catalog: CatalogAsOf, Attribute { row, missing }: Attribute) -> Option
         false => None,
     };
     Some(Column {
-        name: Name::new(crate::pg::catalog::Name::from(&row.attname).bytes()),
+        name: Name::new(crate::pg::catalog::name::Name::from(&row.attname).bytes()),
         layout: Layout { length: row.attlen, align },
         data_type,
         missing: missing.filter(|_| has_values),
@@ -123,7 +125,7 @@ fn data_type(catalog: CatalogAsOf, oid: Oid, modifier: i32, collation: Oid) -> O
     let (row, modifier) = fingerprint::base_type(catalog, oid, modifier)?;
     Some(DataType {
         oid: row.oid.to_u32(),
-        name: Name::new(crate::pg::catalog::Name::from(&row.typname).bytes()),
+        name: Name::new(crate::pg::catalog::name::Name::from(&row.typname).bytes()),
         modifier,
         collation: collation.to_u32(),
         is_enum: row.typtype as u8 == pg_sys::TYPTYPE_ENUM,

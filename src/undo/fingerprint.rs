@@ -5,8 +5,8 @@ use kept::description::{Fingerprint, Name};
 use pgrx::pg_sys::{self, FormData_pg_type, Oid};
 use rustc_hash::FxHashSet;
 
-use crate::pg::catalog_as_of::CatalogAsOf;
-use crate::pg::catalog_rows;
+use super::catalog_rows;
+use crate::pg::catalog::as_of::CatalogAsOf;
 
 /// The type under all of its domains, and the modifier that they give it. None if one is gone.
 pub fn base_type(catalog: CatalogAsOf, oid: Oid, modifier: i32) -> Option<(FormData_pg_type, i32)> {

@@ -2,31 +2,36 @@
 //! when their time is over or their disk is short (invariant 7).
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
+use disk::kept::files::Files;
+use disk::kept::publish::{self, Published, Removed, Withdrawn};
+use disk::links;
+use disk::threads::{self, Job, Lane};
 use graveyard::grave::Grave;
 use graveyard::pending;
 use graveyard::planner::TICK;
 use graveyard::room::{FillMeter, Load, Room};
 use kept::ledger::{Entry, Ledger};
 
-use super::folder::{self, Files};
+use super::folder;
 use super::listing::label;
-use super::publish::{self, Published, Removed, Withdrawn};
-use crate::label::Cause;
-use crate::pg::dropped::Swept;
-use crate::pg::local::Local;
-use crate::pg::report::Report;
-use crate::pg::{Locator, past, process, smgr, wal};
-use crate::stats::{Counter, warn_of_error};
-use crate::storage::{files, space};
-use crate::worker::job::Job;
-use crate::{fault, settings, shared};
+use crate::monitoring::label::Cause;
+use crate::monitoring::stats::{Counter, warn_of_error};
+use crate::pg::Locator;
+use crate::pg::access::xlog;
+use crate::pg::storage::dropped::Swept;
+use crate::pg::storage::smgr;
+use crate::pg::utils::elog::Report;
+use crate::pg::utils::local::Local;
+use crate::pg::utils::process;
+use crate::storage::{files, shared, space};
+use crate::{fault, settings};
 
 /// Each look at `kept` reads all of their descriptions.
 const MOST_TABLES: usize = 10_000;
@@ -56,7 +61,7 @@ fn with_keeper<T>(work: impl FnOnce(&mut Keeper) -> T) -> T {
 }
 
 fn files_of(entry: &Entry) -> Files {
-    Files::new(entry.tablespace, entry.database, entry.id)
+    folder::files(entry.tablespace, entry.database, entry.id)
 }
 
 /// Takes up what an earlier worker, or an earlier run of the server, has left.
@@ -64,7 +69,7 @@ pub fn begin() {
     with_keeper(|keeper| {
         keeper.purges_seen = folder::purges().load(SeqCst);
         let (whole, lost): (Vec<_>, Vec<_>) = folder::find_all().into_iter().partition(|found| {
-            found.is_published || found.is_described && found.files.is_from_this_run()
+            found.is_published || found.is_described && folder::is_from_this_run(&found.files)
         });
         let lost = lost.into_iter().map(|found| found.files).collect();
         keeper.withdraw(lost, Some("the server stopped before it was published".into()));
@@ -78,10 +83,10 @@ pub fn begin() {
 /// Moves the main fork of a kept grave into the folder, and leaves an empty file for each segment,
 /// as a rename into the trash does. Returns the grave with what is left of it to free.
 pub fn put_aside(swept: &Swept, grave: Grave) -> Grave {
-    let Some(kept) = grave.kept else { return grave };
+    let Some(kept) = grave.claim else { return grave };
     let Locator { tablespace, database, .. } = swept.locator();
     let (table, main) =
-        (Files::new(tablespace, database, kept.id.get()), smgr::path(swept.locator()));
+        (folder::files(tablespace, database, kept.id.get()), smgr::path(swept.locator()));
     let moved = (0..).map(|number| {
         let segment = files::segment_path(&main, "", number as u64);
         move_segment(&segment, &table.segment(kept.is_toast, number), &table.path("empty"))
@@ -91,7 +96,7 @@ pub fn put_aside(swept: &Swept, grave: Grave) -> Grave {
     }
     fault::point("undo_put_aside");
     with_keeper(|keeper| keeper.note(&table));
-    Grave { worth_renaming: true, kept: None, ..grave }
+    Grave { worth_renaming: true, claim: None, ..grave }
 }
 
 /// False once there is no more to move. An earlier attempt may have got to any point of this.
@@ -103,20 +108,15 @@ fn move_segment(segment: &Path, kept: &Path, empty: &Path) -> io::Result<bool> {
     if size == 0 {
         return fs::exists(kept);
     }
-    match fs::hard_link(segment, kept) {
-        Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error),
-        _ => fault::point("undo_linked"),
-    }
-    let replaced = File::create(empty).and_then(|_| fs::rename(empty, segment));
-    replaced.inspect_err(|_| [kept, empty].iter().for_each(|path| _ = fs::remove_file(path)))?;
+    links::move_contents(segment, kept, empty, || fault::point("undo_linked"))?;
     Ok(true)
 }
 
 /// Ends the keeping of a grave's table at once, before it loses a page. Its reaping goes on.
 pub fn give_up(grave: &Grave, why: &str) {
-    let Some(kept) = grave.kept else { return };
-    let files = Files::new(grave.locator.tablespace, grave.locator.database, kept.id.get());
-    for (files, removed) in publish::withdraw((vec![files], false)) {
+    let Some(kept) = grave.claim else { return };
+    let files = folder::files(grave.locator.tablespace, grave.locator.database, kept.id.get());
+    for (files, removed) in publish::withdraw(vec![files], false) {
         match removed {
             Ok(removed) => warn(&files, &removed, why),
             // No worker may discard that page while the table could still be published.
@@ -196,7 +196,7 @@ impl Keeper {
         // A table's other heap may wait for a later round.
         let unreaped = shared::graves().filter(|(grave, _)| !grave.is_reaped());
         let incomplete: BTreeSet<_> =
-            unreaped.filter_map(|(grave, _)| Some(grave.kept?.id.get())).collect();
+            unreaped.filter_map(|(grave, _)| Some(grave.claim?.id.get())).collect();
         let ready = &self.unpublished - &incomplete;
         let with_home = |entry: &Entry| {
             let home =
@@ -214,11 +214,10 @@ impl Keeper {
             // In recovery there are only tables that were published before.
             let order = publish::Order {
                 tables,
-                flushed: past::flushed().unwrap_or_default(),
-                fsync: wal::fsync(),
+                flushed: xlog::flushed().unwrap_or_default(),
+                fsync: xlog::fsync(),
             };
-            // SAFETY: `publish::all` calls nothing of core's.
-            self.publishing = Some(unsafe { Job::start(publish::all, order) });
+            self.publishing = Some(threads::start(Lane::Publish, order));
         }
         self.unpublished.retain(|id| !ready.contains(id));
         self.publishing.is_some()
@@ -293,9 +292,11 @@ impl Keeper {
 
     fn withdraw(&mut self, tables: Vec<Files>, why: Option<String>) {
         if !tables.is_empty() {
-            // SAFETY: `publish::withdraw` calls nothing of core's.
-            self.withdrawing
-                .push((unsafe { Job::start(publish::withdraw, (tables, wal::fsync())) }, why));
+            let job = threads::start(
+                Lane::Withdraw,
+                publish::Withdrawal { tables, fsync: xlog::fsync() },
+            );
+            self.withdrawing.push((job, why));
         }
     }
 }
@@ -313,7 +314,11 @@ fn free(tables: Withdrawn, why: Option<&str>) {
             Ok(removed) => {
                 why.inspect(|why| warn(&files, &removed, why));
                 let segments = segments.get(&files.id).map_or(&[][..], Vec::as_slice);
-                files.move_to_trash(segments, label(removed.description(), Cause::Expiry));
+                folder::move_to_trash(
+                    &files,
+                    segments,
+                    label(removed.description(), Cause::Expiry),
+                );
             }
         }
     }

@@ -1,35 +1,37 @@
 //! Finding this database's kept tables, for the view `kept` and for the functions.
 
+use disk::kept::files::Files;
 use kept::description::{Description, Name, TableName};
 use kept::format;
 use pgrx::PgSqlErrorCode::{self, ERRCODE_INSUFFICIENT_PRIVILEGE, ERRCODE_UNDEFINED_OBJECT};
 use pgrx::pg_sys::Datum;
 
-use super::folder::{self, Files, Found};
-use crate::label::{Cause, Label, Names};
-use crate::pg::catalog::{self, QualifiedName};
-use crate::pg::fmgr::{Call, Text, Timestamp, Xid, foreign_text};
-use crate::pg::report::Report;
-use crate::pg::{identity, past, process};
+use super::folder::{self, Found};
+use crate::monitoring::label::{Cause, Label, Names};
+use crate::pg::access::{clog, xlog};
+use crate::pg::catalog::name::{self, QualifiedName};
+use crate::pg::utils::elog::Report;
+use crate::pg::utils::fmgr::{Call, Text, Timestamp, Xid, foreign_text};
+use crate::pg::utils::{miscinit, process};
 
 /// A name from a file may be in any encoding, and is checked before it is shown.
 const ANY_ENCODING: u8 = pgrx::pg_sys::pg_enc::PG_SQL_ASCII as u8;
 
 pub fn text(name: &Name) -> Text {
-    foreign_text(&catalog::Name::new(name.bytes()), ANY_ENCODING)
+    foreign_text(&name::Name::new(name.bytes()), ANY_ENCODING)
 }
 
 /// As SQL spells it.
 pub fn quoted(table: &TableName) -> Vec<u8> {
     let [schema, relation] =
-        [&table.schema, &table.name].map(|name| catalog::Name::new(&text(name).0));
+        [&table.schema, &table.name].map(|name| name::Name::new(&text(name).0));
     QualifiedName { schema, relation, encoding: ANY_ENCODING }.quoted()
 }
 
 pub fn label(description: Option<&Description>, cause: Cause) -> Label {
     let names = description.map(|Description { table, heap, .. }| {
         let [schema, relation] =
-            [&table.schema, &table.name].map(|name| catalog::Name::new(name.bytes()));
+            [&table.schema, &table.name].map(|name| name::Name::new(name.bytes()));
         Names::of_table(QualifiedName { schema, relation, encoding: ANY_ENCODING }, heap.oid)
     });
     Label { cause, names, role: 0, xid: description.map_or(0, |description| description.xid) }
@@ -39,8 +41,8 @@ pub fn label(description: Option<&Description>, cause: Cause) -> Label {
 pub fn all() -> Vec<Found> {
     let mut all = folder::find_all();
     all.retain(|Found { files, is_published, is_described, .. }| {
-        files.database == identity::database()
-            && (*is_published || *is_described && files.is_from_this_run())
+        files.database == miscinit::database()
+            && (*is_published || *is_described && folder::is_from_this_run(files))
     });
     all.sort_by_key(|found| found.files.id);
     all
@@ -48,9 +50,9 @@ pub fn all() -> Vec<Found> {
 
 /// An unpublished description is written before its transaction commits.
 pub fn has_committed(description: &Description) -> bool {
-    description.xid < past::next_xid()
-        && !past::is_running(description.xid)
-        && past::did_commit(description.xid) == Some(true)
+    description.xid < clog::next_xid()
+        && !clog::is_running(description.xid)
+        && clog::did_commit(description.xid) == Some(true)
 }
 
 pub fn kept_rows(call: Call) -> Result<Datum, Report> {
@@ -100,10 +102,10 @@ pub fn find_own(all: &[Found], id: Option<i64>) -> Result<Files, Report> {
     }
     // In another cluster's file, the owner's OID means someone else.
     let is_owner = |table: &Description| {
-        table.system_identifier == past::system_identifier()
-            && identity::has_privileges_of(table.owner)
+        table.system_identifier == xlog::system_identifier()
+            && miscinit::has_privileges_of(table.owner)
     };
-    if !identity::is_superuser() && !description.as_ref().is_some_and(is_owner) {
+    if !miscinit::is_superuser() && !description.as_ref().is_some_and(is_owner) {
         return Err(Report::new(format!(
             "must be a member of the former owner of kept table {}",
             files.id

@@ -3,28 +3,45 @@
 //! The backend describes a table before its commit (`transaction`), the worker puts its files aside
 //! and publishes them (`keeper`), and `restore` reads them. The folder is the only ledger (`folder`).
 
+mod bytes;
+mod catalog_rows;
+mod claimant;
 mod columns;
 mod describe;
 mod fingerprint;
 mod folder;
-pub mod keeper;
+mod keeper;
 mod listing;
-mod publish;
+mod multixact;
+mod new_table;
 mod purging;
 mod reader;
 mod restoring;
+mod settings;
+mod sorted_file;
+mod timeline;
 mod transaction;
+mod write_buffer;
 
-pub use self::folder::kept_bytes;
 pub use self::listing::kept_rows;
-pub use self::purging::{purge, purge_database, purge_tablespace};
+pub use self::purging::purge;
 pub use self::restoring::{restore, restore_many};
-pub use self::transaction::{after_hand_over, is_keeping, mark_kept};
-use crate::event::Event;
+use crate::events::event::Event;
+use crate::storage::claims;
+
+pub fn install() {
+    settings::define();
+    claims::register(&claimant::Undo);
+}
 
 #[inline(always)]
 pub fn on(event: Event) {
     folder::on(event);
     transaction::on(event);
     purging::on(event);
+    match event {
+        Event::WorkerStarted => keeper::begin(),
+        Event::WorkerExits => keeper::finish(),
+        _ => {}
+    }
 }

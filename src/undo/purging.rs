@@ -3,16 +3,20 @@
 use std::fs;
 use std::sync::atomic::Ordering::SeqCst;
 
+use disk::kept::publish;
 use pgrx::pg_sys::Datum;
 
 use super::folder::{self, Found};
-use super::{listing, publish};
-use crate::event::Event;
-use crate::label::{Cause, Label};
-use crate::pg::fmgr::Call;
-use crate::pg::local::Local;
-use crate::pg::report::{Report, contain};
-use crate::pg::{checkpoint, identity, smgr, wal};
+use super::listing;
+use crate::events::event::Event;
+use crate::monitoring::label::{Cause, Label};
+use crate::pg::access::{xact, xlog};
+use crate::pg::postmaster::checkpointer;
+use crate::pg::storage::smgr;
+use crate::pg::utils::elog::{Report, contain};
+use crate::pg::utils::fmgr::Call;
+use crate::pg::utils::local::Local;
+use crate::pg::utils::miscinit;
 use crate::storage::trash;
 
 /// The database that this transaction is dropping. It may yet fail to.
@@ -32,29 +36,31 @@ pub fn on(event: Event) {
         Event::TablespaceDropped(tablespace) if will_be_dropped(tablespace.to_u32()) => {
             purge_tablespace(tablespace.to_u32())
         }
+        Event::DatabaseDropReplayed(database) => purge_database(database),
+        Event::TablespaceDropReplayed(tablespace) => purge_tablespace(tablespace),
         _ => {}
     }
 }
 
 pub fn purge(call: Call) -> Result<Datum, Report> {
     // On a former primary that is a standby now, there is no other way to get the space.
-    if !wal::in_recovery() {
-        identity::require_writing(c"lazy_drop.purge()");
+    if !xlog::in_recovery() {
+        xact::require_writing(c"lazy_drop.purge()");
     }
     let mut all = listing::all();
     let id = listing::find_own(&all, call.bigint(0))?.id;
     all.retain(|found| found.files.id == id);
-    remove(all, identity::outer_user()).map(|()| Datum::null())
+    remove(all, miscinit::outer_user()).map(|()| Datum::null())
 }
 
-pub fn purge_database(database: u32) {
+fn purge_database(database: u32) {
     let found = folder::find_all().into_iter();
     remove(found.filter(|found| found.files.database == database).collect(), 0)
         .unwrap_or_else(Report::warn);
 }
 
 /// Frees the files at once, since core is about to remove their folder.
-pub fn purge_tablespace(tablespace: u32) {
+fn purge_tablespace(tablespace: u32) {
     remove(folder::find_in(tablespace), 0).unwrap_or_else(Report::warn);
     trash::find_in(tablespace).into_iter().for_each(trash::free);
     folder::directory(tablespace).ancestors().take(2).for_each(|folder| _ = fs::remove_dir(folder));
@@ -67,7 +73,7 @@ fn will_be_dropped(tablespace: u32) -> bool {
         return true;
     }
     // This removes the empty first segments of dropped relations.
-    checkpoint::request_and_wait();
+    checkpointer::request_and_wait();
     let root = smgr::temp_directory(tablespace).with_file_name("");
     let holds_nothing_else = |folder: fs::DirEntry| {
         let is_trash = |file: fs::DirEntry| trash::is_ours(&file.file_name());
@@ -83,12 +89,13 @@ fn remove(tables: Vec<Found>, role: u32) -> Result<(), Report> {
         return Ok(());
     }
     let removed =
-        publish::withdraw((tables.iter().map(|found| found.files.clone()).collect(), wal::fsync()));
+        publish::withdraw(tables.iter().map(|found| found.files.clone()).collect(), xlog::fsync());
     folder::purges().fetch_add(1, SeqCst);
     for ((files, removed), found) in removed.into_iter().zip(tables) {
         let removed =
             removed.map_err(|error| Report::for_file("remove file", &files.published(), &error))?;
-        files.move_to_trash(
+        folder::move_to_trash(
+            &files,
             &found.segments,
             Label { role, ..listing::label(removed.description(), Cause::Purge) },
         );

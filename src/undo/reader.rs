@@ -3,20 +3,21 @@
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
+use disk::kept::files::{Files, open_regular};
+use disk::kept::publish::modified;
 use kept::Refusal;
 use kept::description::{Description, Proof, Segment};
 use kept::page::Page;
 use kept::toast::{Assembly, Chunk, Pointer};
 use pgrx::PgSqlErrorCode::*;
 
-use super::folder::{Files, open_regular};
+use super::bytes::Bytes;
 use super::listing::refuse;
-use super::publish::modified;
-use crate::pg::bytes::Bytes;
-use crate::pg::report::Report;
-use crate::pg::smgr::SEGMENT_BYTES;
-use crate::pg::sorted_file::{SortedFile, Sorter};
-use crate::pg::{BLOCK, process};
+use super::sorted_file::{SortedFile, Sorter};
+use crate::pg::BLOCK;
+use crate::pg::storage::smgr::SEGMENT_BYTES;
+use crate::pg::utils::elog::Report;
+use crate::pg::utils::process;
 
 const PAGE: usize = BLOCK as usize;
 const PAGES_PER_READ: usize = 32;

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use disk::kept::files::Files;
 use graveyard::requests::Scope;
 use kept::description::{Description, Seal};
 use kept::history::{self, Stretch};
@@ -12,14 +13,17 @@ use pgrx::PgSqlErrorCode::*;
 use pgrx::pg_sys::Datum;
 
 use super::columns::{self, Source};
-use super::folder::Files;
 use super::listing::{self, refuse};
+use super::new_table::{NewColumn, NewTable};
 use super::reader::{HeapFiles, Toast, refused};
-use crate::pg::fmgr::Call;
-use crate::pg::new_table::{NewColumn, NewTable};
-use crate::pg::report::Report;
-use crate::pg::{BLOCK, identity, past, process};
-use crate::{drain, fault, shared};
+use super::{multixact, timeline};
+use crate::fault;
+use crate::pg::BLOCK;
+use crate::pg::access::{clog, xact, xlog};
+use crate::pg::utils::elog::Report;
+use crate::pg::utils::fmgr::Call;
+use crate::pg::utils::{miscinit, process};
+use crate::storage::{drain, shared};
 
 struct Table {
     files: Files,
@@ -37,7 +41,7 @@ pub fn restore_many(call: Call) -> Result<Datum, Report> {
 
 fn restore_all(call: &Call, ids: Vec<Option<i64>>) -> Result<Datum, Report> {
     let invalid = |message: &str| Report::new(message).code(ERRCODE_INVALID_PARAMETER_VALUE);
-    identity::require_writing(c"lazy_drop.restore()");
+    xact::require_writing(c"lazy_drop.restore()");
     let name = call.text(1).ok_or_else(|| invalid("the name of the new table must not be NULL"))?;
     let omit: Vec<_> = call.texts(2).into_iter().flatten().flatten().collect();
     if ids.is_empty() || std::collections::BTreeSet::from_iter(&ids).len() < ids.len() {
@@ -77,19 +81,21 @@ fn open(files: Files) -> Result<Table, Report> {
     let id = files.id;
     let (description, seal) =
         format::published(&wait_until_published(&files)?).map_err(|why| refused(id, why))?;
-    let stretches: Vec<_> =
-        past::timelines().into_iter().map(|(timeline, end)| Stretch { timeline, end }).collect();
+    let stretches: Vec<_> = timeline::timelines()
+        .into_iter()
+        .map(|(timeline, end)| Stretch { timeline, end })
+        .collect();
     let elsewhere = |why| Err(refuse(id, ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE, why));
-    if description.system_identifier != past::system_identifier() {
+    if description.system_identifier != xlog::system_identifier() {
         elsewhere("it was dropped in another cluster")
     } else if (description.database, description.id) != (files.database, id) {
         elsewhere("its description is that of another table")
     } else if !history::includes(&stretches, &seal) {
         elsewhere("its drop does not lie in this server's history")
-    } else if description.force_row_security && !identity::is_superuser() {
+    } else if description.force_row_security && !miscinit::is_superuser() {
         let why = "it had FORCE ROW LEVEL SECURITY, so only a superuser may";
         Err(refuse(id, ERRCODE_INSUFFICIENT_PRIVILEGE, why))
-    } else if description.hidden_from_owner && !identity::is_superuser() {
+    } else if description.hidden_from_owner && !miscinit::is_superuser() {
         let why = "its owner had no USAGE on its schema, so only a superuser may";
         Err(refuse(id, ERRCODE_INSUFFICIENT_PRIVILEGE, why))
     } else {
@@ -126,15 +132,15 @@ struct Server;
 
 impl CommitLog for Server {
     fn did_commit(&mut self, xid: u64) -> Option<bool> {
-        past::did_commit(xid)
+        clog::did_commit(xid)
     }
 
     fn updater(&mut self, multi: u32) -> Option<u32> {
-        past::multixact_updater(multi)
+        multixact::multixact_updater(multi)
     }
 
     fn next_xid(&mut self) -> u64 {
-        past::next_xid()
+        clog::next_xid()
     }
 }
 

@@ -6,24 +6,28 @@ use std::io::Write;
 use std::num::NonZeroU64;
 use std::time::Duration;
 
-use graveyard::grave::{Grave, Kept};
+use disk::kept::files::Files;
+use graveyard::grave::{Claim, Grave};
 use kept::description::TableName;
 use pgrx::pg_sys::{self, Oid};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::describe::{self, Draft};
-use super::folder::{self, Files};
+use super::folder;
 use super::listing::quoted;
-use crate::event::Event;
-use crate::pg::catalog::Class;
-use crate::pg::catalog_as_of::CatalogAsOf;
-use crate::pg::local::Local;
-use crate::pg::relation::Relation;
-use crate::pg::report::{Report, contain};
-use crate::pg::transaction::{self, SubId};
+use super::settings::keep_for;
+use crate::events::event::Event;
+use crate::events::statements;
+use crate::pg::access::relation::Relation;
+use crate::pg::access::xact::{self, SubId};
+use crate::pg::catalog::as_of::CatalogAsOf;
+use crate::pg::catalog::pg_class::Class;
+use crate::pg::storage::{bufmgr, lmgr, smgr};
 use crate::pg::utility::Command;
-use crate::pg::{bufmgr, locks, process, smgr};
-use crate::{fault, settings, statements};
+use crate::pg::utils::elog::{Report, contain};
+use crate::pg::utils::local::Local;
+use crate::pg::utils::process;
+use crate::{fault, settings};
 
 /// A table that cannot be kept is warned of at the commit, unless its drop is undone before.
 type Table = Result<Draft, (TableName, &'static str)>;
@@ -44,14 +48,14 @@ static TABLES: Local<Tables> =
 pub fn on(event: Event) {
     match event {
         Event::StatementBegins(_) => TABLES.with(|all| all.first_drop = None),
-        Event::OtherDropped => _ = settings::keep_for().map(|_| first_drop()),
+        Event::OtherDropped => _ = keep_for().map(|_| first_drop()),
         Event::RelationDropped { relation, is_internal } => {
-            _ = settings::keep_for().map(|keep_for| dropped(relation, is_internal, keep_for))
+            _ = keep_for().map(|keep_for| dropped(relation, is_internal, keep_for))
         }
-        Event::TruncateNames(table) if settings::keep_for().is_some() => note_if_in_place(table),
+        Event::TruncateNames(table) if keep_for().is_some() => note_if_in_place(table),
         Event::StatementEnds => {
             TABLES.with(|all| all.first_drop = None);
-            _ = settings::keep_for().map(truncated);
+            _ = keep_for().map(truncated);
         }
         Event::SubtransactionAborted(subid) => TABLES.with(|all| {
             all.first_drop = None;
@@ -59,7 +63,7 @@ pub fn on(event: Event) {
         }),
         Event::BeforePrepare => give_up_all("its transaction is prepared"),
         Event::BeforeCommit if TABLES.with(|all| !all.dropped.is_empty()) => write_descriptions(),
-        Event::BeforeCommit if settings::keep_for().is_some() => warn_of_replicated_truncate(),
+        Event::BeforeCommit if keep_for().is_some() => warn_of_replicated_truncate(),
         Event::TransactionOver => end(),
         _ => {}
     }
@@ -93,7 +97,7 @@ fn truncated(keep_for: Duration) {
         let was_replaced =
             |old: &Class| Class::find(oid).is_none_or(|now| now.locator() != old.locator());
         // The name may have led to another table in the end.
-        if locks::holds_exclusively(oid)
+        if lmgr::holds_exclusively(oid)
             && let Some(table) = before.class(oid).filter(is_worth_keeping).filter(was_replaced)
         {
             add(before, &table, Some(Command::TRUNCATE), keep_for);
@@ -133,7 +137,7 @@ fn refuse(catalog: CatalogAsOf, table: &Class, why: &'static str) {
 }
 
 fn push(table: Table) {
-    let subid = transaction::current_subid();
+    let subid = xact::current_subid();
     TABLES.with(|all| all.dropped.push((subid, table)));
 }
 
@@ -167,7 +171,7 @@ fn write_descriptions() {
 }
 
 fn files_of(draft: &Draft) -> Files {
-    Files::new(draft.heap.tablespace, draft.heap.database, draft.description.id)
+    folder::files(draft.heap.tablespace, draft.heap.database, draft.description.id)
 }
 
 fn write(mut draft: Draft) {
@@ -216,11 +220,11 @@ pub fn mark_kept(graves: &mut [Grave]) {
     TABLES.with(|all| {
         for draft in &all.written {
             let id = NonZeroU64::new(draft.description.id).expect("ids begin at 1");
-            marks.insert(draft.heap, Kept { id, is_toast: false });
-            marks.extend(draft.toast.map(|toast| (toast, Kept { id, is_toast: true })));
+            marks.insert(draft.heap, Claim { id, is_toast: false });
+            marks.extend(draft.toast.map(|toast| (toast, Claim { id, is_toast: true })));
         }
     });
-    graves.iter_mut().for_each(|grave| grave.kept = marks.get(&grave.locator).copied());
+    graves.iter_mut().for_each(|grave| grave.claim = marks.get(&grave.locator).copied());
 }
 
 /// `refusal` says why core is about to free the files after all.

@@ -3,21 +3,23 @@
 use std::time::Duration;
 
 use super::steps::Worker;
-use crate::label::Label;
-use crate::pg::checkpoint::Delayer;
-use crate::pg::process;
-use crate::pg::report::Report;
-use crate::stats::Counter;
-use crate::storage::trash;
-use crate::{settings, shared, undo};
+use crate::events::event::Event;
+use crate::monitoring::label::Label;
+use crate::monitoring::stats::Counter;
+use crate::pg::postmaster::bgworker;
+use crate::pg::postmaster::checkpointer::Delayer;
+use crate::pg::utils::elog::Report;
+use crate::pg::utils::process;
+use crate::settings;
+use crate::storage::{shared, trash};
 
 pub fn begin() {
-    process::start_as_worker();
+    bgworker::start_as_worker();
     // These run last to first. An error ends only the one that it is raised in, so the second
     // `finish` is another try; if that fails too, the graves stay for the next worker.
-    process::on_exit(leave);
-    process::on_exit(finish);
-    process::on_exit(finish);
+    bgworker::on_exit(leave);
+    bgworker::on_exit(finish);
+    bgworker::on_exit(finish);
 
     let leftovers = trash::find_all();
     shared::as_worker(|graveyard| graveyard.enter(Delayer::lend_myself(), process::now()));
@@ -30,7 +32,7 @@ pub fn begin() {
         env!("CARGO_PKG_VERSION")
     ))
     .log();
-    undo::keeper::begin();
+    Event::WorkerStarted.announce();
 }
 
 /// Reaps what is left, since no one delays checkpoints once the worker is gone (invariant 2).
@@ -45,23 +47,23 @@ fn finish() {
     if orphaned && !shared::as_worker(|graveyard| graveyard.is_overdue(process::now())) {
         return;
     }
-    Counter::Errors.add((!process::was_asked_to_stop()).into());
+    Counter::Errors.add((!bgworker::was_asked_to_stop()).into());
     let mut worker = Worker::default();
     // Pins go as a stopping server's backends exit. Otherwise they are left to the next worker.
     while let Some((state, plan)) = worker.tick()
         && !state.is_settled()
-        && !(state.only_pins_remain() && (orphaned || !process::server_is_stopping()))
+        && !(state.only_pins_remain() && (orphaned || !bgworker::server_is_stopping()))
     {
         std::thread::sleep(plan.sleep.min(Duration::from_millis(2)));
     }
 
     if !orphaned {
-        undo::keeper::finish();
+        Event::WorkerExits.announce();
     }
 
     // A stopping server should not wait for the disk: the postmaster removes the files when it
     // starts. Otherwise they go now, since no one watches the free space meanwhile (invariant 7).
-    if !orphaned && !process::server_is_stopping() {
+    if !orphaned && !bgworker::server_is_stopping() {
         trash::find_all().into_iter().for_each(trash::free);
     }
     shared::end_graves(|graveyard| graveyard.forget_reaped_graves());
@@ -70,4 +72,5 @@ fn finish() {
 
 fn leave() {
     shared::as_worker(|graveyard| graveyard.leave().map(Delayer::retire));
+    disk::threads::join_all(Duration::from_secs(1));
 }

@@ -1,6 +1,6 @@
 //! The background worker. It decides nothing: it carries out the steps of `graveyard::planner`.
 
-pub mod job;
+pub mod control;
 mod life;
 mod round;
 mod shrink;
@@ -15,9 +15,10 @@ use pgrx::bgworkers::{BackgroundWorkerBuilder, BgWorkerStartTime};
 use pgrx::pg_sys;
 
 use self::steps::Worker;
-use crate::pg::process;
-use crate::pg::report::guarded;
-use crate::undo;
+use crate::pg::postmaster::bgworker;
+use crate::pg::utils::elog::guarded;
+use crate::pg::utils::process;
+use crate::storage::claims;
 
 pub fn register() {
     BackgroundWorkerBuilder::new("lazy_drop worker")
@@ -52,14 +53,14 @@ fn run() {
     life::begin();
     let (mut worker, mut shown) = (Worker::default(), None);
     loop {
-        process::obey_signals();
+        bgworker::obey_signals();
         let (activity, sleep) = worker
             .tick()
             .map_or((Activity::Idle, None), |(_, plan)| (plan.activity, Some(plan.sleep)));
-        let sleep = sleep.into_iter().chain(undo::keeper::tick()).min();
+        let sleep = sleep.into_iter().chain(claims::claimant().tick()).min();
         let (query, wait_event) = names(activity);
         if shown.replace(activity) != Some(activity) {
-            process::show_activity(query, !matches!(activity, Activity::Idle | Activity::Paused));
+            bgworker::show_activity(query, !matches!(activity, Activity::Idle | Activity::Paused));
         }
         if sleep != Some(Duration::ZERO) {
             process::sleep(sleep, wait_event);

@@ -7,16 +7,19 @@ use graveyard::planner::step::Outcome;
 use graveyard::queue::SlotId;
 
 use super::sync;
-use crate::pg::dropped::{self, Pinned, Swept};
-use crate::pg::report::Report;
-use crate::pg::{GB, MB, process, smgr};
-use crate::stats::{self, Counter, Warning, warn_of_error};
-use crate::storage::reaping::Reaping;
-use crate::{fault, shared, undo};
+use crate::fault;
+use crate::monitoring::stats::{self, Counter, Warning, warn_of_error};
+use crate::pg::storage::dropped::{self, Swept};
+use crate::pg::storage::smgr;
+use crate::pg::utils::elog::Report;
+use crate::pg::utils::process;
+use crate::pg::{GB, MB};
+use crate::storage::reaping::{Reaped, Reaping};
+use crate::storage::shared;
 
 pub struct Round {
     reaping: Reaping,
-    /// The graves that are not yet reaped, in the order in which `reaping` gives them.
+    /// The graves that are not yet reaped.
     graves: std::vec::IntoIter<(SlotId, Grave)>,
     began: Duration,
     count: usize,
@@ -33,8 +36,7 @@ impl Round {
         let bytes = graves.iter().map(|(_, grave)| grave.bytes).sum();
         fault::point("round_begun");
         // SAFETY: `shared::admit` was promised this, and no grave is in a round after its unlink.
-        let reaping =
-            unsafe { Reaping::begin(graves.iter().map(|&(_, grave)| grave).collect(), record_end) };
+        let reaping = unsafe { Reaping::begin(graves.iter().map(|(_, grave)| grave), record_end) };
         fault::point("flushed");
         Some(Self {
             reaping,
@@ -48,16 +50,11 @@ impl Round {
     }
 
     pub fn sweep(&mut self, evictions: usize) -> Outcome {
-        let evicted = self.reaping.sweep.run_batch(evictions, |locator, error| {
-            let mut graves = self.graves.as_slice().iter().map(|(_, grave)| grave);
-            graves
-                .find(|grave| grave.locator == locator)
-                .inspect(|grave| undo::keeper::give_up(grave, &error));
-        });
+        let evicted = self.reaping.sweep_batch(evictions);
         self.buffers += evicted;
         Counter::BuffersEvicted.add(evicted);
         Counter::Batches.add(1);
-        let to_the_end = self.reaping.sweep.is_done();
+        let to_the_end = self.reaping.is_swept();
         fault::point(if to_the_end { "swept" } else { "batch_done" });
         Outcome::Swept { to_the_end }
     }
@@ -66,10 +63,10 @@ impl Round {
     /// system, and the bytes freed there.
     pub fn reap(&mut self, count: usize, limit: u64) -> Vec<(u64, u64)> {
         let (mut batch, mut freed) = (Vec::new(), 0);
-        for (reaped, (id, grave)) in self.reaping.by_ref().take(count).zip(&mut self.graves) {
-            match reaped {
-                Err(Pinned) => set_aside(id, &grave),
-                Ok(reaped) => {
+        for (id, grave) in self.graves.by_ref().take(count) {
+            match self.reaping.rename(grave) {
+                None => set_aside(id, &grave),
+                Some(reaped) => {
                     freed += reaped.bytes_in_place;
                     batch.push((id, reaped));
                 }
@@ -81,12 +78,14 @@ impl Round {
         fault::point("renamed");
 
         let by_device =
-            batch.iter().map(|(_, one)| (one.trash.device, one.bytes_in_place)).collect();
+            batch.iter().map(|(_, reaped)| (reaped.trash.device, reaped.bytes_in_place)).collect();
         let trash: Vec<_> = batch.iter().map(|(id, reaped)| (*id, reaped.trash)).collect();
-        let passed: Vec<_> = shared::as_worker(|graveyard| {
-            trash.iter().map(|(id, grave)| graveyard.begin_unlink(*id, grave)).collect()
-        });
-        unlink(batch.into_iter().map(|(_, reaped)| reaped.swept).zip(passed));
+        unlink(shared::as_worker(|graveyard| {
+            let begin = |(id, reaped): (SlotId, Reaped)| {
+                (reaped.swept, graveyard.begin_unlink(id, &reaped.trash))
+            };
+            batch.into_iter().map(begin).collect()
+        }));
         Counter::GravesReaped.add(trash.len() as u64);
         Counter::BytesFreed.add(freed);
         Counter::Rounds.add(self.is_reaped().into());
@@ -116,7 +115,7 @@ impl Round {
 }
 
 /// Each storage comes with whether a checkpoint may have passed it.
-fn unlink(batch: impl Iterator<Item = (Swept, bool)>) {
+fn unlink(batch: Vec<(Swept, bool)>) {
     let mut ordinary = Vec::new();
     for (swept, passed) in batch {
         let locator = swept.locator();

@@ -9,11 +9,12 @@ use graveyard::state::Snapshot;
 use super::round::Round;
 use super::shrink::Shrink;
 use super::sync::Sync;
-use crate::pg::report::Report;
-use crate::pg::{process, wal};
-use crate::stats::{self, Warning};
-use crate::storage::space;
-use crate::{settings, shared, watchdog};
+use crate::monitoring::stats::{self, Warning};
+use crate::pg::access::xlog;
+use crate::pg::utils::elog::Report;
+use crate::pg::utils::process;
+use crate::settings;
+use crate::storage::{shared, space, watchdog};
 
 #[derive(Default)]
 pub struct Worker {
@@ -34,8 +35,8 @@ impl Worker {
         });
         let page_writes = shared::read(|graveyard| graveyard.page_writes);
         let page_writes =
-            page_writes.updated(wal::full_page_writes(), wal::end, wal::completed_redo);
-        let (settings, in_recovery) = (settings::current(), wal::in_recovery());
+            page_writes.updated(xlog::full_page_writes(), xlog::end, xlog::completed_redo);
+        let (settings, in_recovery) = (settings::current(), xlog::in_recovery());
         let state = shared::as_worker(|graveyard| {
             graveyard.page_writes = page_writes;
             graveyard.tick(process::now(), in_recovery)

@@ -2,17 +2,18 @@
 //! files that a power cut brought back.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::{self, ErrorKind};
-use std::path::PathBuf;
 
-use super::job::Job;
-use crate::pg::local::Local;
-use crate::pg::report::Report;
-use crate::pg::{Locator, process, smgr, wal};
-use crate::shared;
-use crate::stats::warn_of_error;
-use crate::storage::journal;
+use disk::Failure;
+use disk::sync::SyncReaped;
+use disk::threads::{self, Job, Lane};
+
+use crate::monitoring::stats;
+use crate::pg::Locator;
+use crate::pg::access::xlog;
+use crate::pg::storage::smgr;
+use crate::pg::utils::local::Local;
+use crate::pg::utils::process;
+use crate::storage::shared;
 
 /// The storage that was unlinked last in each directory. It outlives an error, for the worker's exit.
 static UNSYNCED: Local<BTreeMap<(u32, u32), Locator>> = Local::new(BTreeMap::new());
@@ -23,7 +24,7 @@ pub fn note_unlinked(locator: Locator) {
 
 pub struct Sync {
     covers: Vec<Locator>,
-    job: Job<Vec<(PathBuf, io::Error)>>,
+    job: Job<Vec<Failure>>,
 }
 
 impl Sync {
@@ -31,21 +32,18 @@ impl Sync {
     pub fn begin() -> Option<Self> {
         shared::as_worker(|graveyard| graveyard.begin_sync());
         let covers: Vec<_> = UNSYNCED.with(|all| all.values().copied().collect());
-        if !wal::fsync() {
+        if !xlog::fsync() {
             end(&covers);
             return None;
         }
         let paths = covers.iter().copied().map(smgr::path).collect();
-        // SAFETY: `sync_all` calls nothing of core's.
-        Some(Self { covers, job: unsafe { Job::start(sync_all, paths) } })
+        Some(Self { covers, job: threads::start(Lane::Sync, SyncReaped(paths)) })
     }
 
     /// Returns whether it has ended.
     pub fn poll(&mut self) -> bool {
         let Some(failures) = self.job.result() else { return false };
-        for (path, error) in failures {
-            warn_of_error(Report::for_file("fsync", &path, &error));
-        }
+        failures.into_iter().for_each(stats::warn_of_failure);
         end(&self.covers);
         true
     }
@@ -54,17 +52,4 @@ impl Sync {
 fn end(covered: &[Locator]) {
     UNSYNCED.with(|all| all.retain(|_, last| !covered.contains(last)));
     shared::as_worker(|graveyard| graveyard.end_sync(process::now()));
-}
-
-/// Each file's directory covers the renames and unlinks, and the first segments that were truncated.
-fn sync_all(files: Vec<PathBuf>) -> Vec<(PathBuf, io::Error)> {
-    let sync = |file: PathBuf| {
-        let directory = file.with_file_name(".");
-        let synced =
-            [journal::commit(&directory), File::open(&file).and_then(|one| one.sync_all())];
-        [directory, file].into_iter().zip(synced)
-    };
-    let failures =
-        files.into_iter().flat_map(sync).filter_map(|(path, one)| Some((path, one.err()?)));
-    failures.filter(|(_, error)| error.kind() != ErrorKind::NotFound).collect()
 }

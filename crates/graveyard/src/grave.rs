@@ -38,13 +38,13 @@ pub struct Grave {
     pub born: Duration,
     /// A position inside the record that dropped it.
     pub record: Lsn,
-    /// Its main fork is written out and put aside, instead of being freed.
-    pub kept: Option<Kept>,
+    /// A feature wants its main fork, which is then not freed.
+    pub claim: Option<Claim>,
 }
 
-/// Names one heap of a table that can be restored.
+/// Tells the feature which of its tables a grave belongs to, and which of that table's heaps it is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Kept {
+pub struct Claim {
     pub id: NonZeroU64,
     pub is_toast: bool,
 }

@@ -22,6 +22,8 @@ pub mod settings;
 pub mod state;
 pub mod unpaced;
 
+/// PostgreSQL's usual block, and a multiple of every smaller size that it can be built with.
+pub const BLOCK: u64 = 8192;
 pub const MB: u64 = 1 << 20;
 pub const GB: u64 = 1 << 30;
 

@@ -2,9 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{GB, MB};
-
-const LEAST_STEP: u64 = 8192;
+use crate::{BLOCK, GB, MB};
 
 /// Keeps a flow of bytes, or of busy time, at a rate, against a running total, so that errors do not add up.
 #[derive(Default)]
@@ -43,7 +41,7 @@ impl Pacer {
 
 /// The bytes to free at a time: `most`, or a second's worth if that is less.
 pub fn step(most: u64, rate: f64) -> u64 {
-    most.min(rate as u64).max(LEAST_STEP)
+    most.min(rate as u64).max(BLOCK)
 }
 
 /// The least step that keeps up `rate` on a disk that takes so long for each. If the disk cannot
@@ -140,6 +138,6 @@ mod tests {
     fn a_step_is_at_most_a_second_and_at_least_a_block() {
         assert_eq!(step(1 << 26, f64::INFINITY), 1 << 26);
         assert_eq!(step(1 << 26, 1e6), 1_000_000);
-        assert_eq!(step(1 << 26, 0.0), LEAST_STEP);
+        assert_eq!(step(1 << 26, 0.0), BLOCK);
     }
 }

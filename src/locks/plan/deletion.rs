@@ -4,9 +4,10 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::set::Plan;
-use crate::pg::catalog::Class;
-use crate::pg::dependency::{self, Address};
-use crate::pg::lmgr::{Mode, Object};
+use crate::locks::dependency::{self, Address};
+use crate::pg::catalog::pg_class::{self, Class};
+use crate::pg::catalog::pg_inherits;
+use crate::pg::storage::lmgr::{LockMode, Object};
 
 /// For the objects that a user has named.
 pub fn of_named(plan: &mut Plan, named: &[Object], cascade: bool) -> Option<()> {
@@ -53,7 +54,7 @@ impl Walk {
         *self.reached.entry(address).or_insert(true) &= needs_cascade;
         if is_new {
             self.order.push(address);
-            plan.add(address.object(), Mode::AccessExclusive);
+            plan.add(address.object(), LockMode::AccessExclusive);
         }
         is_new
     }
@@ -101,9 +102,9 @@ impl Walk {
 
 /// `index_drop` and `heap_drop_with_catalog`.
 fn add_relation_removal(plan: &mut Plan, class: &Class) {
-    if let Some(table) = dependency::table_of_index(class) {
+    if let Some(table) = pg_class::table_of_index(class) {
         plan.add_exclusive([table]);
-    } else if let Some(parent) = dependency::partition_parent(class) {
-        plan.add_exclusive([parent].into_iter().chain(dependency::default_partition(parent)));
+    } else if let Some(parent) = pg_inherits::partition_parent(class) {
+        plan.add_exclusive([parent].into_iter().chain(pg_inherits::default_partition(parent)));
     }
 }

@@ -4,13 +4,11 @@ use pgrx::pg_sys::{self, Oid};
 
 use super::deletion;
 use super::set::Plan;
-use crate::pg::catalog::Class;
-use crate::pg::dependency::{
-    ForeignKey, cloned_triggers, default_partition, foreign_keys, indexes_of, partition_parent,
-    with_inheritors,
-};
-use crate::pg::lmgr::Mode;
-use crate::pg::removal::{Lookup, RelationName};
+use crate::locks::dependency::{ForeignKey, cloned_triggers, foreign_keys, indexes_of};
+use crate::locks::removal::{Lookup, RelationName};
+use crate::pg::catalog::pg_class::Class;
+use crate::pg::catalog::pg_inherits::{default_partition, partition_parent, with_inheritors};
+use crate::pg::storage::lmgr::LockMode;
 
 /// `ATExecDetachPartition` and `DetachPartitionFinalize`.
 pub fn partition(plan: &mut Plan, parent: &RelationName, partition: &RelationName) -> Option<()> {
@@ -38,8 +36,8 @@ pub fn partition(plan: &mut Plan, parent: &RelationName, partition: &RelationNam
         }
         // Recent minor releases lock what a new dependency refers to.
         if key.parent.is_some() {
-            plan.add(key.constraint, Mode::AccessShare);
-            plan.add_relations(with_inheritors(key.index), Mode::AccessShare);
+            plan.add(key.constraint, LockMode::AccessShare);
+            plan.add_relations(with_inheritors(key.index), LockMode::AccessShare);
         }
     }
     deletion::of_parts(plan, incoming().map(|key| key.constraint));
@@ -54,17 +52,17 @@ fn add_check(plan: &mut Plan, key: &ForeignKey, parent: &Class) {
     let ancestors = std::iter::successors(partition_parent(parent), |&table| {
         partition_parent(&Class::find(table)?)
     });
-    plan.add_relations(ancestors, Mode::AccessShare);
+    plan.add_relations(ancestors, LockMode::AccessShare);
     for table in [key.from, key.to].into_iter().flat_map(with_partitions) {
-        plan.add_relations([table], Mode::AccessShare);
-        plan.add_relations(indexes_of(table), Mode::AccessShare);
+        plan.add_relations([table], LockMode::AccessShare);
+        plan.add_relations(indexes_of(table), LockMode::AccessShare);
     }
 }
 
 /// An inherited foreign key becomes the partition's own, by `addFkRecurseReferenced`. That puts
 /// triggers on the referenced table and its partitions.
 fn add_own_triggers(plan: &mut Plan, key: &ForeignKey) {
-    plan.add_relations(with_partitions(key.to), Mode::ShareRowExclusive);
+    plan.add_relations(with_partitions(key.to), LockMode::ShareRowExclusive);
 }
 
 /// A foreign key reaches partitions, but no children by plain inheritance.

@@ -4,10 +4,11 @@ use pgrx::pg_sys;
 
 use super::deletion;
 use super::set::Plan;
-use crate::pg::catalog::Name;
-use crate::pg::dependency::{partition_parent, table_of_index, with_inheritors};
-use crate::pg::lmgr::{Mode, Object};
-use crate::pg::removal::{DropOptions, Lookup, RelationName, find_schema, user_owns_schema};
+use crate::locks::removal::{DropOptions, Lookup, RelationName, find_schema, user_owns_schema};
+use crate::pg::catalog::name::Name;
+use crate::pg::catalog::pg_class::table_of_index;
+use crate::pg::catalog::pg_inherits::{partition_parent, with_inheritors};
+use crate::pg::storage::lmgr::{LockMode, Object};
 
 /// `RemoveRelations`, with `RangeVarCallbackForDropRelation`.
 pub fn relations(
@@ -42,7 +43,7 @@ pub fn schemas(plan: &mut Plan, names: &[Name], options: DropOptions) -> Option<
             None if options.if_exists => continue,
             _ => return None,
         };
-        plan.add(schema, Mode::AccessExclusive);
+        plan.add(schema, LockMode::AccessExclusive);
         named.push(schema);
     }
     deletion::of_named(plan, &named, options.cascade)

@@ -11,7 +11,7 @@ mod set;
 mod truncate;
 
 pub use self::set::Plan;
-use crate::pg::removal::Removal;
+use super::removal::Removal;
 
 pub fn of(removal: &Removal) -> Plan {
     let mut plan = Plan::default();

@@ -3,9 +3,10 @@
 use pgrx::pg_sys::{self, Oid};
 
 use super::set::Plan;
-use crate::pg::catalog::{self, Class};
-use crate::pg::dependency::{indexes_of, owned_sequences, with_inheritors};
-use crate::pg::removal::{Lookup, RelationName};
+use crate::locks::dependency::{indexes_of, owned_sequences};
+use crate::locks::removal::{Lookup, RelationName};
+use crate::pg::catalog::pg_class::{self, Class};
+use crate::pg::catalog::pg_inherits::with_inheritors;
 
 const KINDS: [u8; 3] =
     [pg_sys::RELKIND_RELATION, pg_sys::RELKIND_PARTITIONED_TABLE, pg_sys::RELKIND_FOREIGN_TABLE];
@@ -74,5 +75,5 @@ fn is_out_of_reach(class: &Class) -> bool {
 }
 
 fn referencing(tables: &[Class]) -> Vec<Oid> {
-    catalog::referencing(&tables.iter().map(Class::id).collect::<Vec<_>>())
+    pg_class::referencing(&tables.iter().map(Class::id).collect::<Vec<_>>())
 }

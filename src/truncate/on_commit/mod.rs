@@ -7,18 +7,20 @@
 
 mod registry;
 mod selection;
+mod write_locks;
 
 use pgrx::pg_sys::{self, Oid};
 
 use self::registry::Registry;
-use crate::event::Event;
-use crate::pg::catalog::Class;
-use crate::pg::local::Local;
-use crate::pg::locks::{self, WriteLock};
-use crate::pg::transaction;
+use self::write_locks::WriteLock;
+use crate::events::event::Event;
+use crate::events::statements;
+use crate::monitoring::stats::Counter;
+use crate::pg::access::xact;
+use crate::pg::catalog::pg_class::Class;
 use crate::pg::utility::Statement;
-use crate::stats::Counter;
-use crate::{settings, statements};
+use crate::pg::utils::local::Local;
+use crate::settings;
 
 static REGISTRY: Local<Registry> = Local::new(Registry::new());
 
@@ -34,8 +36,8 @@ pub fn on(event: Event) {
             REGISTRY.with(|registry| registry.suspect(table, false))
         }
         // As in stock, the rows of an aborted transaction wait for a commit that passes this test.
-        Event::BeforeCommit if transaction::touched_temp_objects() => before_commit(),
-        Event::Committed if transaction::touched_temp_objects() => committed(),
+        Event::BeforeCommit if xact::touched_temp_objects() => before_commit(),
+        Event::Committed if xact::touched_temp_objects() => committed(),
         Event::Aborted => {
             note_write_locks();
             REGISTRY.with(Registry::aborted);
@@ -61,9 +63,8 @@ fn was_asked_to_delete_rows(relation: Oid) -> bool {
 /// A write takes ROW EXCLUSIVE, whichever way it comes, and keeps it until the (sub)transaction
 /// ends.
 fn write_locks() -> Vec<WriteLock> {
-    let matter =
-        transaction::touched_temp_objects() && REGISTRY.with(|registry| registry.has_unlisted());
-    if matter { locks::write_locks() } else { Vec::new() }
+    let matter = xact::touched_temp_objects() && REGISTRY.with(|registry| registry.has_unlisted());
+    if matter { write_locks::write_locks() } else { Vec::new() }
 }
 
 fn note_write_locks() {
@@ -92,7 +93,7 @@ fn before_commit() {
         Some(chosen) => list(chosen),
         // In stock's order, so that an error about a foreign key names the same tables.
         None => {
-            listed.iter().copied().for_each(transaction::unlist);
+            listed.iter().copied().for_each(xact::unlist);
             list(
                 REGISTRY
                     .with(|registry| registry.all())
@@ -106,14 +107,14 @@ fn before_commit() {
 
 fn list(tables: Vec<Oid>) {
     let tables = REGISTRY.with(|registry| registry.list_for_this_commit(tables));
-    tables.into_iter().for_each(transaction::list_for_truncation);
+    tables.into_iter().for_each(xact::list_for_truncation);
 }
 
 fn committed() {
     // Another extension's pre-commit callback may have written a table after ours ran.
     let locked = write_locks().into_iter().map(|lock| lock.relation);
     let Some(outcome) = REGISTRY.with(|registry| registry.committed(locked)) else { return };
-    outcome.unlist.iter().copied().for_each(transaction::unlist);
+    outcome.unlist.iter().copied().for_each(xact::unlist);
     Counter::TempTablesTruncated.add(outcome.unlist.len() as u64);
     Counter::TempTablesSkipped.add(outcome.skipped as u64);
 }

@@ -4,14 +4,15 @@ use pgrx::pg_sys::Oid;
 use rustc_hash::FxHashSet;
 
 use super::registry::Suspicion;
-use crate::pg::catalog::{self, Class};
-use crate::pg::relation::{Lock, Relation};
+use crate::pg::access::relation::Relation;
+use crate::pg::catalog::pg_class::{self, Class};
+use crate::pg::storage::lmgr::LockMode;
 
 /// None unless the OID is, right now, a temporary table of this connection. The catalog is asked
 /// first, so that no lock is ever taken on somebody else's relation.
 fn open(table: Oid) -> Option<Relation> {
     Class::find(table).filter(Class::is_my_temporary)?;
-    Relation::open(table, Lock::AccessShare).filter(Relation::is_my_temporary)
+    Relation::open(table, LockMode::AccessShare).filter(Relation::is_my_temporary)
 }
 
 pub fn is_present(table: &Oid) -> bool {
@@ -48,7 +49,7 @@ pub fn choose(
         |table: &Oid| open(*table).is_some_and(|relation| relation.may_be_referenced());
     let mut unchecked: Vec<_> = taken.iter().copied().filter(may_be_referenced).collect();
     while !unchecked.is_empty() {
-        unchecked = catalog::referencing(&unchecked);
+        unchecked = pg_class::referencing(&unchecked);
         unchecked.retain(|&table| taken.insert(table));
         if !unchecked.iter().all(|&table| is_ours(table) && is_present(&table)) {
             return None;

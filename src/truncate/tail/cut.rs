@@ -4,10 +4,12 @@ use std::time::Duration;
 
 use pgrx::pg_sys::BlockNumber;
 
-use crate::pg::heap::{Content, Heap};
-use crate::pg::relation::{Exclusive, Lock};
-use crate::pg::{process, truncation};
-use crate::stats::Counter;
+use super::heap::{Content, Heap};
+use crate::monitoring::stats::Counter;
+use crate::pg::access::relation::Exclusive;
+use crate::pg::storage::lmgr::LockMode;
+use crate::pg::utils::process;
+use crate::truncate::truncation;
 use crate::{fault, settings};
 
 /// The most blocks that one truncation frees. It cannot be interrupted, and takes the file system
@@ -50,7 +52,7 @@ pub fn hold(heap: &Heap, size: BlockNumber, lock: impl FnOnce() -> bool) -> Outc
 fn cut(heap: &Heap, locked: &Exclusive, mut size: BlockNumber) -> Outcome {
     let locked_at = process::now();
     fault::point("trim_locked");
-    let someone_waits = || heap.relation.has_waiters(Lock::AccessExclusive);
+    let someone_waits = || heap.relation.has_waiters(LockMode::AccessExclusive);
     loop {
         let (end, is_whole) =
             empty_slice(heap, size, || process::now() - locked_at >= LEAST_HOLD && someone_waits());

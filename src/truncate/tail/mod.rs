@@ -2,9 +2,11 @@
 //! `trim_table`.
 
 mod cut;
+mod heap;
 mod threshold;
 mod trim;
 mod vacuum;
+mod vacuumlazy;
 
 pub use self::trim::trim_table;
 pub use self::vacuum::install;

@@ -6,13 +6,17 @@ use pgrx::PgSqlErrorCode::{self, *};
 use pgrx::pg_sys::{self, BlockNumber, Datum, Oid};
 
 use super::cut::{self, Outcome};
-use crate::pg::catalog::Class;
-use crate::pg::fmgr::Call;
-use crate::pg::heap::Heap;
-use crate::pg::nesting::{self, Subtransaction};
-use crate::pg::relation::{Lock, Relation};
-use crate::pg::report::Report;
-use crate::pg::{compat, dependency, process, transaction, wal};
+use super::heap::Heap;
+use crate::pg::access::relation::Relation;
+use crate::pg::access::xact::{self, Subtransaction};
+use crate::pg::access::xlog;
+use crate::pg::catalog::pg_class::Class;
+use crate::pg::catalog::pg_inherits;
+use crate::pg::compat;
+use crate::pg::storage::lmgr::LockMode;
+use crate::pg::utils::elog::Report;
+use crate::pg::utils::fmgr::Call;
+use crate::pg::utils::process;
 
 /// How long locks are tried for since the last block was freed. After that each relation that is
 /// left gets one try.
@@ -25,7 +29,7 @@ pub fn trim_table(call: Call) -> Result<Datum, Report> {
     let mut trim = Trim { freed: 0, deadline: process::now() + PATIENCE };
     if class.kind() == pg_sys::RELKIND_PARTITIONED_TABLE {
         // The parent is not locked: DDL that waited for it would block all its readers.
-        dependency::with_inheritors(table)
+        pg_inherits::with_inheritors(table)
             .into_iter()
             .for_each(|partition| trim.partition(partition));
     } else {
@@ -56,12 +60,12 @@ fn check(table: Oid) -> Result<Class, Report> {
         pg_sys::RELKIND_FOREIGN_TABLE => Some("it is a foreign table"),
         _ => Some("it is not a table"),
     };
-    if wal::in_recovery() {
+    if xlog::in_recovery() {
         refuse(ERRCODE_READ_ONLY_SQL_TRANSACTION, "the server is a standby in recovery")
-    } else if transaction::is_block() {
+    } else if xact::is_block() {
         // As for VACUUM: no rollback undoes a cut, and earlier statements may still hold locks.
         refuse(ERRCODE_ACTIVE_SQL_TRANSACTION, "trim_table cannot run inside a transaction block")
-    } else if nesting::is_inside_function() {
+    } else if xact::is_inside_function() {
         let why = "trim_table cannot run inside a function, procedure or DO block";
         refuse(ERRCODE_ACTIVE_SQL_TRANSACTION, why)
     } else if !class.user_may_vacuum() {
@@ -145,7 +149,7 @@ impl Trim {
         oid: Oid,
         body: impl FnOnce(&mut Self, Option<&Relation>) -> T,
     ) -> Option<T> {
-        const LOCK: Lock = Lock::ShareUpdateExclusive;
+        const LOCK: LockMode = LockMode::ShareUpdateExclusive;
         process::check_for_interrupts();
         self.lock(oid, LOCK, || false).then(|| {
             let relation = Relation::open(oid, LOCK);
@@ -164,8 +168,9 @@ impl Trim {
     fn heap(&mut self, heap: &Heap, table: &Relation) -> bool {
         let relation = heap.relation;
         relation.check_not_in_use(c"trim_table");
-        let blocks_others =
-            || [relation, table].iter().any(|held| held.has_waiters(Lock::ShareUpdateExclusive));
+        let blocks_others = || {
+            [relation, table].iter().any(|held| held.has_waiters(LockMode::ShareUpdateExclusive))
+        };
         let before = relation.blocks();
         // This look finds out whether the exclusive lock is needed, and reads a short tail in.
         if compat::old_snapshots_need_empty_pages()
@@ -175,7 +180,7 @@ impl Trim {
         }
         let mut size = before;
         let finished = loop {
-            let lock = || self.lock(relation.oid(), Lock::AccessExclusive, blocks_others);
+            let lock = || self.lock(relation.oid(), LockMode::AccessExclusive, blocks_others);
             // A standby lets go of the lock when it replays the rollback. It would otherwise hold
             // those of all partitions until the statement ends. The cut itself is not undone.
             let rolled_back = Subtransaction::begin();
@@ -208,7 +213,7 @@ impl Trim {
     }
 
     /// Never joins the lock's queue, where it would block those behind it.
-    fn lock(&self, relation: Oid, lock: Lock, give_up: impl Fn() -> bool) -> bool {
+    fn lock(&self, relation: Oid, lock: LockMode, give_up: impl Fn() -> bool) -> bool {
         while !lock.try_on(relation) {
             if process::now() >= self.deadline || give_up() {
                 return false;

@@ -5,14 +5,17 @@ use std::time::Duration;
 use pgrx::pg_sys::{self, BlockNumber, BufferAccessStrategy, VacuumParams};
 
 use super::cut::{self, Outcome};
+use super::heap::{Content, Heap};
 use super::threshold;
-use crate::pg::catalog::Class;
-use crate::pg::heap::{Content, Heap};
-use crate::pg::local::Local;
-use crate::pg::relation::{Lock, Relation};
-use crate::pg::report::{Report, contain, guarded};
-use crate::pg::vacuum::{self, RelationVacuum, Vacuum};
-use crate::pg::{compat, dbcommands, process};
+use super::vacuumlazy::{self, RelationVacuum, Vacuum};
+use crate::pg::access::relation::Relation;
+use crate::pg::catalog::pg_class::Class;
+use crate::pg::catalog::pg_database;
+use crate::pg::compat;
+use crate::pg::storage::lmgr::LockMode;
+use crate::pg::utils::elog::{Report, contain, guarded};
+use crate::pg::utils::local::Local;
+use crate::pg::utils::process;
 use crate::{fault, settings};
 
 /// `VACUUM_TRUNCATE_LOCK_WAIT_INTERVAL`, and how many fit into `VACUUM_TRUNCATE_LOCK_TIMEOUT`.
@@ -31,9 +34,9 @@ struct Plan {
 
 /// Call it in the postmaster, whose children inherit the change.
 pub fn install() {
-    NEXT.with(|next| *next = vacuum::current());
+    NEXT.with(|next| *next = vacuumlazy::current());
     let replaced = contain(|| fault::point("vacuum_installing"))
-        .and_then(|()| vacuum::replace(relation_vacuum).map_err(|error| error.to_string()));
+        .and_then(|()| vacuumlazy::replace(relation_vacuum).map_err(|error| error.to_string()));
     if let Err(error) = replaced {
         Report::new(format!("lazy_drop could not take over VACUUM's truncation: {error}"))
             .detail(
@@ -102,7 +105,7 @@ fn truncate(vacuum: &Vacuum) -> Option<()> {
     })?;
     // Core's own entry for this run is written by now, and says that no page was removed.
     if vacuum.is_logged_after(process::now() - plan.began) {
-        let database = dbcommands::my_name();
+        let database = pg_database::my_name();
         let name = [database.bytes(), name.schema.bytes(), name.relation.bytes()].join(&b'.');
         let sizes = format!("\" from {} to {size} pages", plan.size);
         Report::new(
@@ -147,9 +150,9 @@ fn cut_tail(vacuum: &Vacuum, heap: &Heap, mut size: BlockNumber, name: &[u8]) ->
 fn lock(table: &Relation) -> bool {
     (0..=RETRIES).any(|retry| {
         if retry > 0 {
-            vacuum::sleep(RETRY);
+            vacuumlazy::sleep(RETRY);
         }
         process::check_for_interrupts();
-        Lock::AccessExclusive.try_on(table.oid())
+        LockMode::AccessExclusive.try_on(table.oid())
     })
 }

@@ -1,0 +1,4 @@
+//! The files of kept tables.
+
+pub mod files;
+pub mod publish;

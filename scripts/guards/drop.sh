@@ -1,0 +1,56 @@
+# Read by scripts/test-guards.
+# shellcheck shell=bash disable=SC2154
+
+guard invariants::no_buffer_outlives_its_file src/pg/storage/dropped.rs \
+    'self.next_buffer = buffer + 1;' 'let _ = buffer;'
+guard invariants::no_checkpoint_completes_past_an_unreaped_grave crates/graveyard/src/checkpoint.rs \
+    '!held && (!overdue' '!held && (true'
+guard invariants::a_checkpoint_that_is_held_already_waits_for_an_overdue_drop_too \
+    crates/graveyard/src/checkpoint.rs '!held && (!overdue' '!held && (true'
+guard faults::checkpoint_and_then_a_crash crates/graveyard/src/checkpoint.rs \
+    'record.is_overdue(self.passed)' 'false'
+guard invariants::a_drop_that_a_checkpoint_has_got_past_is_left_to_core crates/graveyard/src/checkpoint.rs \
+    'self.passed = redo;' ''
+guard invariants::without_full_page_writes_a_checkpoint_ends_after_the_round src/worker/steps.rs \
+    'graveyard.hold_checkpoint_completion()' '_ = graveyard'
+guard invariants::wal_is_flushed_before_a_file_is_touched src/pg/storage/dropped.rs \
+    'xlog::flush(self.record_end);' ''
+guard invariants::a_big_rollback_survives_a_crash src/drop/handover.rs \
+    'xlog::flush(record.end);' ''
+guard standby::a_crash_at_each_step_of_a_replayed_drop src/pg/storage/dropped.rs \
+    'xlog::flush(self.record_end);' ''
+guard invariants::a_file_number_is_not_reused_while_its_grave_lives crates/disk/src/links.rs \
+    'File::create(spare).and_then(|_| fs::rename(spare, file))' 'fs::remove_file(file)'
+guard invariants::under_minimal_wal_a_savepoint_rollback_is_left_to_core src/drop/handover.rs \
+    'if xlog::is_minimal()' 'if false'
+guard fallbacks::a_sequence_that_someone_still_reads_is_left_to_core src/drop/handover.rs \
+    'readers::may_remain(ending)' 'false'
+guard faults::error src/drop/handover.rs \
+    'attempt(|| offer(deletes, labels(), ending))' 'Some(offer(deletes, labels(), ending))'
+guard disk::a_table_that_takes_most_of_its_tablespace_is_reloaded_while_paused crates/graveyard/src/room.rs \
+    '_ if free < reserve =>' '_ if false =>'
+guard configurations::a_file_with_a_second_link_keeps_its_contents crates/disk/src/shrinking.rs \
+    'stat.nlink() > 1' 'false'
+guard hooks::truncate_follows_a_name_that_another_connection_has_dropped_or_reused \
+    src/drop/labels.rs 'statements::add_truncated(table);' \
+    'crate::pg::catalog::as_of::CatalogAsOf::now().table_with_dependents(table);'
+guard readers::a_cursor_that_outlives_a_savepoint src/drop/handover.rs \
+    'readers::may_remain(ending)' 'false'
+# Before 17, a scan has no read stream that goes on with the old storage.
+if (($(major_of "$pg_config") >= 17)); then
+    guard readers::a_cursor_loads_no_buffer_behind_the_sweep src/drop/handover.rs \
+        'readers::may_remain(ending)' 'false'
+fi
+guard readers::the_worker_passes_over_a_pinned_grave_and_comes_back_to_it src/pg/storage/dropped.rs \
+    'self.set.remove(&tag.locator);' ''
+guard stalls::the_first_segment_of_a_grave_that_was_passed_stays_for_good src/worker/round.rs \
+    'if !passed {' 'if true {'
+guard standby::a_sequence_can_be_read_while_the_drop_of_its_old_storage_is_replayed src/drop/replay.rs \
+    'grave.worth_renaming && grave.bytes > 2 * BLOCK' 'grave.bytes > 0'
+guard power_cuts::after_a_checkpoint src/worker/sync.rs 'if !xlog::fsync() {' 'if true {'
+guard power_cuts::after_small_graves_and_then_an_empty_one crates/disk/src/sync.rs \
+    'journal::commit(&directory)' 'File::open(&directory).and_then(|one| one.sync_all())'
+guard file_systems::a_table_that_never_reached_the_disk_is_not_written_also_behind_other_graves \
+    crates/disk/src/shrinking.rs 'size_without_unwritten(file).unwrap_or(size)' 'size'
+guard databases::two_that_take_back_the_same_link_harm_no_file crates/disk/src/shrinking.rs \
+    'fs::rename(path, path)?;' ''

@@ -1,0 +1,17 @@
+# Read by scripts/test-guards.
+# shellcheck shell=bash disable=SC2154
+
+guard repeated_truncate::triggers_find_the_table_as_it_is src/hooks.rs \
+    'send(Event::FunctionRuns);' ''
+guard repeated_truncate::triggers_find_the_table_as_it_is src/hooks.rs \
+    'event == FmgrHookEventType::FHET_START' 'false'
+guard repeated_truncate::the_condition_of_a_trigger_finds_the_indexes src/hooks.rs \
+    'return send(Event::FunctionRuns),' 'return,'
+guard repeated_truncate::an_spgist_index_forgets_its_old_pages src/truncate/truncation.rs \
+    'forget_method_cache(&index);' ''
+guard repeated_truncate::the_rows_survive_a_crash_at_any_wal_level src/truncate/truncation.rs \
+    'log(relation, blocks);' ''
+guard temp_tables::a_table_that_takes_the_oid_of_a_vanished_one_is_left_alone src/truncate/on_commit/registry.rs \
+    'self.forget(relation);' ''
+guard temp_tables::a_commit_cancelled_in_mid_truncation_is_made_up_for src/truncate/on_commit/registry.rs \
+    'half_truncated: true' 'half_truncated: false'

@@ -1,0 +1,21 @@
+//! The SQL functions that `sql/lazy_drop--*.sql` declares.
+
+use crate::monitoring::{status, views};
+use crate::pg::utils::fmgr::sql_function;
+use crate::worker::control;
+
+sql_function!("lazy_drop_graves" => views::graves);
+sql_function!("lazy_drop_graveyard_rows" => views::graveyard_rows);
+sql_function!("lazy_drop_history_rows" => views::history);
+sql_function!("lazy_drop_volumes_rows" => views::volumes);
+sql_function!("lazy_drop_status" => status::status);
+sql_function!("lazy_drop_stats_row" => status::stats_row);
+sql_function!("lazy_drop_drain" => control::drain);
+sql_function!("lazy_drop_pause" => control::pause);
+sql_function!("lazy_drop_resume" => control::resume);
+sql_function!("lazy_drop_stats_reset" => control::stats_reset);
+sql_function!("lazy_drop_trim_table" => crate::truncate::tail::trim_table);
+sql_function!("lazy_drop_kept_rows" => crate::undo::kept_rows);
+sql_function!("lazy_drop_restore" => crate::undo::restore);
+sql_function!("lazy_drop_restore_many" => crate::undo::restore_many);
+sql_function!("lazy_drop_purge" => crate::undo::purge);

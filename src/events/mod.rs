@@ -1,0 +1,4 @@
+//! What the hooks tell the features: events, and the statements that are running.
+
+pub mod event;
+pub mod statements;

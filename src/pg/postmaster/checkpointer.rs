@@ -1,0 +1,98 @@
+//! A process that lends its PGPROC to delay checkpoints, through `GetVirtualXIDsDelayingChkpt`.
+
+use std::ffi::c_int;
+use std::sync::atomic::{Ordering, fence};
+
+use graveyard::checkpoint::{Stage, WorkerProcess};
+use pgrx::pg_sys::{self, PGPROC};
+
+use crate::pg::access::xlog;
+use crate::pg::storage::lwlock::Held;
+use crate::pg::{Lsn, compat};
+
+/// The lender runs no transactions. Any process may use the handle, but only under one lock, and
+/// only until the lender retires it.
+pub struct Delayer {
+    proc: *mut PGPROC,
+    pub pid: i32,
+}
+
+fn flag(stage: Stage) -> c_int {
+    match stage {
+        Stage::Start => pg_sys::DELAY_CHKPT_START as c_int,
+        Stage::Complete => pg_sys::DELAY_CHKPT_COMPLETE as c_int,
+    }
+}
+
+impl Delayer {
+    /// Lends this process. A flag counts only beside a valid transaction id, so it gets one.
+    pub fn lend_myself() -> Self {
+        // SAFETY: this process's own PGPROC, in which core keeps no id outside a transaction.
+        unsafe {
+            compat::local_transaction_id(pg_sys::MyProc).write_volatile(1);
+            Self { proc: pg_sys::MyProc, pid: pg_sys::MyProcPid }
+        }
+    }
+
+    pub fn retire(mut self) {
+        self.set_flags(0);
+        // SAFETY: the lender is alive until it has retired.
+        unsafe { compat::local_transaction_id(self.proc).write_volatile(0) }
+    }
+
+    fn flags(&self) -> c_int {
+        // SAFETY: the lender is alive until it has retired.
+        unsafe { (&raw const (*self.proc).delayChkptFlags).read_volatile() }
+    }
+
+    fn set_flags(&mut self, flags: c_int) {
+        // The first fence keeps the work that a flag covers from passing the fall of that flag.
+        // The second makes a raised flag visible before the caller reads the redo pointer.
+        fence(Ordering::SeqCst);
+        // SAFETY: the lender is alive, and only the holder of this handle writes its flags.
+        unsafe { (&raw mut (*self.proc).delayChkptFlags).write_volatile(flags) };
+        fence(Ordering::SeqCst);
+    }
+}
+
+impl WorkerProcess for Delayer {
+    fn delays(&self, stage: Stage) -> bool {
+        self.flags() & flag(stage) != 0
+    }
+
+    fn set_delay(&mut self, stage: Stage, on: bool) {
+        self.set_flags(if on { self.flags() | flag(stage) } else { self.flags() & !flag(stage) });
+    }
+
+    fn redo(&self) -> Lsn {
+        xlog::redo()
+    }
+
+    /// The checkpointer notes ids under ProcArrayLock. So it has either noted the old id, and its
+    /// redo pointer is seen here, or it will note the new one and wait for the next call.
+    fn change_id_if(&mut self, may_pass: impl FnOnce(Lsn) -> bool) {
+        let _lock = Held::proc_array();
+        if may_pass(xlog::redo()) {
+            // SAFETY: the lender is alive, and only the holder of this handle writes the id.
+            unsafe {
+                let id = compat::local_transaction_id(self.proc);
+                id.write_volatile(id.read_volatile().wrapping_add(1).max(1));
+            }
+        }
+    }
+
+    fn wake(&self) {
+        // SAFETY: a PGPROC's latch may be set by any process at any time.
+        unsafe { pg_sys::SetLatch(&raw mut (*self.proc).procLatch) }
+    }
+}
+
+/// Takes a checkpoint as `DropTableSpace` does.
+pub fn request_and_wait() {
+    unsafe extern "C-unwind" {
+        fn RequestCheckpoint(flags: c_int);
+    }
+    let flags = pg_sys::CHECKPOINT_IMMEDIATE | pg_sys::CHECKPOINT_FORCE | pg_sys::CHECKPOINT_WAIT;
+    // SAFETY: any backend may ask, and the closure only calls into core.
+    unsafe { pg_sys::ffi::pg_guard_ffi_boundary(|| RequestCheckpoint(flags as c_int)) }
+}

@@ -1,0 +1,4 @@
+//! The background processes.
+
+pub mod bgworker;
+pub mod checkpointer;

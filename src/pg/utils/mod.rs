@@ -1,0 +1,9 @@
+//! Errors, lists, SQL functions, and the state of this process.
+
+pub mod arguments;
+pub mod elog;
+pub mod fmgr;
+pub mod list;
+pub mod local;
+pub mod miscinit;
+pub mod process;

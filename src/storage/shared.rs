@@ -1,0 +1,188 @@
+//! The graveyard in shared memory. Its lock is taken in this file alone.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use graveyard::admission::Offer;
+use graveyard::fallback::Fallback;
+use graveyard::grave::{Grave, Record};
+use graveyard::queue::{Slot, SlotId};
+use graveyard::requests::DrainRequest;
+use graveyard::state::Graveyard;
+
+use crate::events::event::Event;
+use crate::monitoring::history::{self, Drops, History, Ticket};
+use crate::monitoring::label::Label;
+use crate::pg::access::xlog;
+use crate::pg::postmaster::bgworker;
+use crate::pg::postmaster::checkpointer::Delayer;
+use crate::pg::storage::shmem::{Guard, Locked, Region, room_for};
+use crate::pg::utils::process;
+use crate::settings;
+
+struct Shared {
+    graveyard: Graveyard<Delayer>,
+    /// One for each slot of the graveyard.
+    labels: &'static mut [(Label, Ticket)],
+    history: History,
+}
+
+impl Shared {
+    fn label(&mut self, ids: &[SlotId], graves: &[Grave], labels: &[Label], drops: &Drops) {
+        for ((&id, &label), ticket) in ids.iter().zip(labels).zip(self.history.add(drops, graves)) {
+            self.labels[id as usize] = (label, ticket);
+        }
+    }
+}
+
+struct Memory {
+    shared: Locked<Shared>,
+    /// When anyone last looked after checkpoints, in microseconds; [`NEVER`] while the worker idles.
+    looked_at: AtomicU64,
+}
+
+const NEVER: u64 = u64::MAX;
+
+static MEMORY: Region<Memory> = Region::new(c"lazy_drop", || {
+    room_for::<Slot>(settings::max_graves())
+        + room_for::<(Label, Ticket)>(settings::max_graves())
+        + room_for::<history::Entry>(history::ENTRIES)
+        + room_for::<Option<DrainRequest>>(process::max_backends())
+});
+
+#[inline(always)]
+pub fn on(event: Event) {
+    match event {
+        Event::SharedMemoryRequested => MEMORY.request(),
+        // After a crash the graves are lost, and replay deletes them.
+        Event::SharedMemoryCreated => MEMORY.create(|arena| {
+            let slots = arena.slice(settings::max_graves(), Slot::default);
+            let graveyard = Graveyard::new(slots, arena.slice(process::max_backends(), || None));
+            let labels = arena.slice(settings::max_graves(), || (Label::NONE, Ticket::default()));
+            let history = History::new(arena);
+            Memory {
+                shared: arena.locked(Shared { graveyard, labels, history }),
+                looked_at: NEVER.into(),
+            }
+        }),
+        _ => {}
+    }
+}
+
+fn lock() -> Guard<'static, Shared> {
+    MEMORY.get().shared.lock()
+}
+
+fn note_look(graveyard: &Graveyard<Delayer>, now: Duration) {
+    MEMORY
+        .get()
+        .looked_at
+        .store(if graveyard.is_busy() { now.as_micros() as u64 } else { NEVER }, Relaxed);
+}
+
+fn note_new_work(graveyard: &Graveyard<Delayer>, now: Duration) {
+    if MEMORY.get().looked_at.load(Relaxed) == NEVER {
+        note_look(graveyard, now);
+    }
+}
+
+/// Whether the worker has work, and no one has looked after checkpoints for `time`. It takes no lock.
+#[inline(always)]
+pub fn is_unattended_for(time: Duration) -> bool {
+    let looked_at = MEMORY.get().looked_at.load(Relaxed);
+    looked_at != NEVER && process::now() >= Duration::from_micros(looked_at) + time
+}
+
+/// Returns whether the worker has stalled, and the graves that a checkpoint was let past. It only
+/// tries the lock, which a worker that is stuck may hold.
+pub fn look_after_checkpoint() -> Option<(bool, Option<Vec<Grave>>)> {
+    let mut shared = MEMORY.get().shared.try_lock()?;
+    let (graveyard, now) = (&mut shared.graveyard, process::now());
+    note_look(graveyard, now);
+    Some((graveyard.is_stalled(now), graveyard.look_after_checkpoint(now, &settings::current())))
+}
+
+/// Anyone may look.
+pub fn read<T>(look: impl FnOnce(&Graveyard<Delayer>) -> T) -> T {
+    look(&lock().graveyard)
+}
+
+/// Only the worker may make any change.
+pub fn as_worker<T>(change: impl FnOnce(&mut Graveyard<Delayer>) -> T) -> T {
+    assert!(bgworker::is_our_worker());
+    change(&mut lock().graveyard)
+}
+
+/// For a change that ends the graves whose slots it returns.
+pub fn end_graves(change: impl FnOnce(&mut Graveyard<Delayer>) -> Vec<SlotId>) {
+    assert!(bgworker::is_our_worker());
+    let logged: Vec<_> = {
+        let Shared { graveyard, labels, history } = &mut *lock();
+        let ended = change(graveyard).into_iter();
+        ended.filter_map(|id| history.note_freed(labels[id as usize].1)).collect()
+    };
+    logged.iter().for_each(history::Entry::log_freed);
+}
+
+fn deferred(graves: &[Grave], labels: &[Label]) -> Drops {
+    let is_logged = settings::is_logged_for_size(graves.iter().map(|grave| grave.bytes).sum());
+    Drops::new(graves, labels, history::DEFERRED, is_logged)
+}
+
+/// For drops that are left to core.
+pub fn add_to_history(drops: &Drops, graves: &[Grave]) {
+    _ = lock().history.add(drops, graves);
+}
+
+/// Takes all of a transaction's graves, or none.
+///
+/// # Safety
+/// The worker will discard their buffers and files, under the contract of `Dropped::new`.
+pub unsafe fn admit(offer: &Offer, labels: &[Label], record: Record) -> Result<(), Fallback> {
+    let drops = deferred(offer.graves(), labels);
+    let mut shared = lock();
+    let now = process::now();
+    let ids = shared.graveyard.admit(offer, record, now, &settings::current())?;
+    note_new_work(&shared.graveyard, now);
+    shared.label(&ids, offer.graves(), labels, &drops);
+    Ok(())
+}
+
+/// Takes graves of which only files in the trash are left. Returns them all if it cannot.
+pub fn admit_reaped(graves: &[Grave], labels: &[Label]) -> Vec<Grave> {
+    let (drops, now) = (deferred(graves, labels), process::now());
+    let mut shared = lock();
+    let Some(ids) = shared.graveyard.admit_reaped(graves, now) else { return graves.to_vec() };
+    note_new_work(&shared.graveyard, now);
+    shared.label(&ids, graves, labels, &drops);
+    Vec::new()
+}
+
+pub fn post(request: DrainRequest) {
+    lock().graveyard.post(request);
+}
+
+pub fn withdraw_request() {
+    lock().graveyard.withdraw(process::pid());
+}
+
+pub fn set_paused(paused: bool) {
+    lock().graveyard.set_paused(paused, xlog::in_recovery());
+}
+
+/// Copies are taken a few at a time, so that no commit waits long for the lock.
+const AT_A_TIME: usize = 512;
+
+pub fn graves() -> impl Iterator<Item = (Grave, Label)> {
+    let copy = |first| {
+        let shared = lock();
+        let graves = shared.graveyard.copy_graves(first, AT_A_TIME)?.into_iter();
+        Some(graves.map(|(id, grave)| (grave, shared.labels[id as usize].0)).collect::<Vec<_>>())
+    };
+    (0..).step_by(AT_A_TIME).map_while(copy).flatten()
+}
+
+pub fn history() -> impl Iterator<Item = history::Entry> {
+    (0..).step_by(AT_A_TIME).map_while(|first| lock().history.copy(first, AT_A_TIME)).flatten()
+}

@@ -1,0 +1,59 @@
+//! The bound on a checkpoint's wait. A worker that is stuck can neither keep it nor say that it is
+//! stuck, so any backend does both: as a transaction ends, and as it reads the views.
+
+use std::time::Duration;
+
+use graveyard::grave::Grave;
+use graveyard::planner::TICK;
+
+use super::shared;
+use crate::events::event::Event;
+use crate::monitoring::stats::{self, Counter, Warning};
+use crate::pg::storage::smgr;
+use crate::pg::utils::elog::{Report, contain};
+
+/// A worker that ticks leaves nothing to the backends.
+const UNATTENDED: Duration = TICK.saturating_mul(2);
+
+#[inline(always)]
+pub fn on(event: Event) {
+    if matches!(event, Event::TransactionOver) && shared::is_unattended_for(UNATTENDED) {
+        // Invariant 6.
+        _ = contain(look);
+    }
+}
+
+pub fn look_if_unattended() {
+    if shared::is_unattended_for(UNATTENDED) {
+        look();
+    }
+}
+
+pub fn look() {
+    let Some((stalled, passed)) = shared::look_after_checkpoint() else { return };
+    if let Some(graves) = passed {
+        Counter::CheckpointsReleased.add(1);
+        Report::new(
+            "lazy_drop let a checkpoint pass, which had waited for lazy_drop.max_checkpoint_wait",
+        )
+        .detail(describe(&graves))
+        .hint("See whether the lazy_drop worker is stopped or waits for the disk.")
+        .warn();
+    }
+    if stalled && stats::may_warn(Warning::Stalled) {
+        Report::new("the lazy_drop worker has stalled")
+            .detail("Dropped storage is not being freed, and checkpoints may wait for it.")
+            .hint("See whether it is stopped or waits for the disk.")
+            .warn();
+    }
+}
+
+fn describe(graves: &[Grave]) -> String {
+    let paths = graves.iter().map(|grave| smgr::path(grave.locator).display().to_string());
+    match paths.collect::<Vec<_>>().join(", ").as_str() {
+        "" => "A crash or a power cut could leave files of dropped relations behind.".into(),
+        paths => format!(
+            "Until the worker has removed them, a crash or a base backup keeps these dropped relations as orphans, with their other segments and forks: {paths}."
+        ),
+    }
+}

@@ -1,0 +1,52 @@
+//! Undo's answers to the hand-over, to reaping and to the worker.
+
+use std::time::Duration;
+
+use graveyard::grave::Grave;
+use pgrx::pg_sys::ForkNumber::MAIN_FORKNUM;
+
+use super::{folder, keeper, transaction, write_buffer};
+use crate::pg::storage::bufmgr::Tag;
+use crate::pg::storage::dropped::Swept;
+use crate::storage::claims::{Claimant, Saved};
+
+pub struct Undo;
+
+impl Claimant for Undo {
+    fn has_claims(&self) -> bool {
+        transaction::is_keeping()
+    }
+
+    fn mark(&self, graves: &mut [Grave]) {
+        transaction::mark_kept(graves)
+    }
+
+    fn after_hand_over(&self, refusal: Option<&str>) {
+        transaction::after_hand_over(refusal)
+    }
+
+    fn save_buffer(&self, grave: &Grave, buffer: usize, tag: Tag) -> Saved {
+        if tag.fork != MAIN_FORKNUM || !write_buffer::is_dirty(buffer) {
+            return Saved::NothingToDo;
+        }
+        match write_buffer::write(buffer, tag) {
+            Ok(()) => Saved::Written,
+            Err(error) => {
+                keeper::give_up(grave, &error);
+                Saved::GivenUp
+            }
+        }
+    }
+
+    fn take_files(&self, swept: &Swept, grave: Grave) -> Grave {
+        keeper::put_aside(swept, grave)
+    }
+
+    fn bytes_held(&self, tablespace: u32) -> u64 {
+        folder::kept_bytes(tablespace)
+    }
+
+    fn tick(&self) -> Option<Duration> {
+        keeper::tick()
+    }
+}
