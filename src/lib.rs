@@ -20,9 +20,10 @@ use pgrx::PgSqlErrorCode::{
     ERRCODE_FEATURE_NOT_SUPPORTED, ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
 };
 
+use crate::pg::utils::elog::{Report, reporting, self};
+use crate::pg::utils::{mcxt, process};
 use crate::pg::compat;
-use crate::pg::utils::elog::{self, Report, reporting};
-use crate::pg::utils::process;
+
 
 pgrx::pg_module_magic!(name, version);
 
@@ -55,6 +56,7 @@ fn load() -> Result<(), Report> {
             ))
             .hint("Install the latest minor release."));
     }
+    mcxt::install();
     elog::keep_backtraces_for_bugs();
     settings::define();
     hooks::install();

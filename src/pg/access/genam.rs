@@ -2,7 +2,10 @@
 
 use std::ffi::{CStr, c_int};
 
+use memory::TryPush;
 use pgrx::pg_sys::{self, CommandId, Datum, Oid};
+
+use crate::pg::utils::mcxt::OrRaise;
 
 /// An index of a catalog, whose first columns are OIDs.
 pub struct CatalogIndex<const KEYS: usize> {
@@ -78,7 +81,9 @@ impl<const KEYS: usize> CatalogIndex<KEYS> {
             let (index, keys) = (self.index.into(), keys.as_mut_ptr());
             let scan = pg_sys::systable_beginscan(catalog, index, true, snapshot, KEYS as _, keys);
             while let Some(tuple) = pg_sys::systable_getnext(scan).as_mut() {
-                found.extend(read(&Row { tuple, descriptor: (*catalog).rd_att }));
+                if let Some(item) = read(&Row { tuple, descriptor: (*catalog).rd_att }) {
+                    found.try_push(item).or_raise();
+                }
             }
             pg_sys::systable_endscan(scan);
             pg_sys::UnregisterSnapshot(snapshot);

@@ -4,6 +4,9 @@ use std::ffi::CStr;
 
 use pgrx::pg_sys::{self, Oid};
 
+use crate::pg::utils::elog;
+
+
 pub type SubId = pg_sys::SubTransactionId;
 
 // Every transaction calls these. They raise no error, and so are spared the cost of pgrx's guard.
@@ -164,10 +167,16 @@ impl Drop for Subtransaction {
     fn drop(&mut self) {
         // SAFETY: the sequence of PL/pgSQL's `exec_stmt_block`. pgrx has flushed any ERROR that is
         // being unwound.
+        let roll_back = || unsafe { pg_sys::RollbackAndReleaseCurrentSubTransaction() };
+        if !self.committed && std::thread::panicking() {
+            // A second error must not leave this function, or Rust would abort the process. The first
+            // goes on to core, whose own abort ends the subtransaction.
+            _ = elog::contain(roll_back);
+        } else if !self.committed {
+            roll_back();
+        }
+        // SAFETY: both outlive the subtransaction.
         unsafe {
-            if !self.committed {
-                pg_sys::RollbackAndReleaseCurrentSubTransaction();
-            }
             pg_sys::CurrentMemoryContext = self.memory;
             pg_sys::CurrentResourceOwner = self.owner;
         }

@@ -2,9 +2,11 @@
 
 use std::ffi::c_int;
 
+use memory::TryCollect;
 use pgrx::pg_sys::{self, FormData_pg_class, Oid};
 
 use super::name::{Name, QualifiedName};
+use crate::pg::utils::mcxt::OrRaise;
 use crate::pg::{Locator, compat};
 
 /// A copy of a row of pg_class.
@@ -168,7 +170,8 @@ pub fn referencing(tables: &[Oid]) -> Vec<Oid> {
         crate::pg::utils::list::cells(pg_sys::heap_truncate_find_FKs(list))
             .iter()
             .map(|cell| cell.oid_value)
-            .collect()
+            .try_collect_vec()
+            .or_raise()
     }
 }
 

@@ -3,10 +3,12 @@
 //! Core's `find_all_inheritors` and `get_partition_parent` raise an error if a table vanishes
 //! meanwhile. Here it is just left out.
 
+use memory::TryPush;
 use pgrx::pg_sys::Oid;
 
 use super::indexing::{INHERITS_BY_CHILD, INHERITS_BY_PARENT, PARTITIONED_BY_TABLE};
 use super::pg_class::Class;
+use crate::pg::utils::mcxt::OrRaise;
 
 /// The table or index of which this is a partition.
 pub fn partition_parent(relation: &Class) -> Option<Oid> {
@@ -29,8 +31,9 @@ pub fn with_inheritors(table: Oid) -> Vec<Oid> {
             let mut children = INHERITS_BY_PARENT.scan([parent], |row| {
                 row.oid(c"inhrelid").filter(|_| !row.flag(c"inhdetachpending"))
             });
-            children.sort_by_key(|child| child.to_u32());
-            tables.extend(children.into_iter().filter(|&child| seen.insert(child)));
+            children.sort_unstable_by_key(|child| child.to_u32());
+            memory::try_reserve(|| seen.try_reserve(children.len())).or_raise();
+            tables.try_extend(children.into_iter().filter(|&child| seen.insert(child))).or_raise();
         }
     }
     tables

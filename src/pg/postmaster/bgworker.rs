@@ -5,9 +5,10 @@ use std::ptr::null;
 
 use pgrx::pg_sys;
 
+use crate::pg::storage::{fake_recovery, lwlock};
 use crate::pg::compat;
-use crate::pg::storage::fake_recovery;
 use crate::pg::utils::process;
+
 
 unsafe extern "C-unwind" {
     fn SignalHandlerForConfigReload(signal: c_int);
@@ -72,7 +73,7 @@ pub fn on_exit(callback: fn()) {
         unsafe {
             crate::pg::utils::elog::guarded(|| {
                 fake_recovery::force_end();
-                pg_sys::LWLockReleaseAll();
+                lwlock::release_all();
                 std::mem::transmute::<usize, fn()>(callback.value())();
             });
         }

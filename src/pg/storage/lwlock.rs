@@ -4,19 +4,41 @@ use std::ffi::CStr;
 
 use pgrx::pg_sys::{self, LWLock, LWLockMode};
 
+use crate::pg::utils::local::Local;
+
+
 /// Its place in core's list of named locks, the same in all supported versions.
 const PROC_ARRAY_LOCK: usize = 4;
 
 /// A lightweight lock, released on drop.
 pub struct Held(*mut LWLock);
 
+static HELD: Local<usize> = Local::new(0);
+
+/// Whether any [`Held`] lives.
+pub fn any_held() -> bool {
+    HELD.with(|count| *count > 0)
+}
+
+/// For exit callbacks: a FATAL drops no guard.
+pub fn release_all() {
+    HELD.with(|count| *count = 0);
+    // SAFETY: the frames that held the locks have been abandoned.
+    unsafe { pg_sys::LWLockReleaseAll() }
+}
+
 impl Held {
+    fn new(lock: *mut LWLock) -> Self {
+        HELD.with(|count| *count += 1);
+        Self(lock)
+    }
+
     /// # Safety
     /// `lock` must be an initialised lock that this process does not hold.
     pub unsafe fn exclusive(lock: *mut LWLock) -> Self {
         // SAFETY: by the caller's promise.
         unsafe { pg_sys::LWLockAcquire(lock, LWLockMode::LW_EXCLUSIVE) };
-        Self(lock)
+        Self::new(lock)
     }
 
     /// # Safety
@@ -24,7 +46,7 @@ impl Held {
     pub unsafe fn exclusive_if_free(lock: *mut LWLock) -> Option<Self> {
         // SAFETY: by the caller's promise.
         unsafe { pg_sys::LWLockConditionalAcquire(lock, LWLockMode::LW_EXCLUSIVE) }
-            .then(|| Self(lock))
+            .then(|| Self::new(lock))
     }
 
     /// # Safety
@@ -32,7 +54,7 @@ impl Held {
     pub unsafe fn shared(lock: *mut LWLock) -> Self {
         // SAFETY: by the caller's promise.
         unsafe { pg_sys::LWLockAcquire(lock, LWLockMode::LW_SHARED) };
-        Self(lock)
+        Self::new(lock)
     }
 
     pub fn proc_array() -> Self {
@@ -43,6 +65,7 @@ impl Held {
 
 impl Drop for Held {
     fn drop(&mut self) {
+        HELD.with(|count| *count -= 1);
         // SAFETY: the lock is held. Its release undoes a hold on interrupts, which an ERROR that is
         // being unwound has already undone.
         unsafe {

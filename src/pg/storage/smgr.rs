@@ -4,9 +4,11 @@ use std::ffi::{CStr, OsStr, c_int};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
+use memory::TryCollect;
 use pgrx::pg_sys::{self, SMgrRelation};
 
 use crate::pg::compat::{self, RelFileLocator};
+use crate::pg::utils::mcxt::OrRaise;
 use crate::pg::{BLOCK, Locator};
 
 pub type Fork = pg_sys::ForkNumber::Type;
@@ -114,7 +116,8 @@ pub unsafe fn copy_locators((array, count): (*mut RelFileLocator, c_int)) -> Vec
     (0..count as usize)
         .map(|index| unsafe { array.add(index).read() })
         .map(compat::from_core)
-        .collect()
+        .try_collect_vec()
+        .or_raise()
 }
 
 /// Puts storage on core's list, to be deleted if the current transaction commits.

@@ -11,6 +11,9 @@ use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 use pgrx::pg_sys::panic::{CaughtError, pgrx_extern_c_guard};
 use pgrx::{PgSqlErrorCode, PgTryBuilder, pg_sys};
 
+use crate::pg::storage::lwlock;
+
+
 unsafe extern "C-unwind" {
     fn errstart(level: c_int, domain: *const c_char) -> bool;
     fn errcode(code: c_int) -> c_int;
@@ -184,8 +187,8 @@ pub fn tells_of_full_disk(error: &pg_sys::ErrorData) -> bool {
         && has_shared_memory
 }
 
-/// An ERROR of core travels through Rust frames as a panic. It is no bug, and so gets no backtrace
-/// in its DETAIL, as it would from pgrx wherever RUST_BACKTRACE is set.
+/// An ERROR travels through Rust frames as a panic. It is no bug, and so gets no backtrace in its
+/// DETAIL, as it would from pgrx wherever RUST_BACKTRACE is set. Printing one takes much memory.
 pub fn keep_backtraces_for_bugs() {
     let record = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
@@ -200,8 +203,23 @@ pub fn keep_backtraces_for_bugs() {
 /// # Safety
 /// No frame between this call and core may hold anything that needs dropping.
 pub unsafe fn guarded<T>(body: impl FnOnce() -> T) -> T {
+    /// pgrx raises the error anew from the current memory context, and aborts if that has no room.
+    struct OnError;
+    impl Drop for OnError {
+        fn drop(&mut self) {
+            // SAFETY: core too leaves this context current when it raises an ERROR.
+            unsafe { pg_sys::CurrentMemoryContext = pg_sys::ErrorContext }
+        }
+    }
     // SAFETY: the caller's promise is the one that the guard asks for.
-    unsafe { pgrx_extern_c_guard(body) }
+    unsafe {
+        pgrx_extern_c_guard(|| {
+            let on_error = OnError;
+            let result = body();
+            std::mem::forget(on_error);
+            result
+        })
+    }
 }
 
 /// As [`guarded`], and raises a returned report as an ERROR with its bytes unchanged.
@@ -219,15 +237,23 @@ pub unsafe fn reporting<T: Copy>(body: impl FnOnce() -> Result<T, Report>) -> T 
 }
 
 /// Runs `body` where nothing may fail (invariant 6), and returns the message of an ERROR or panic.
-/// The caller holds no lightweight lock, and `body` takes nothing else that only an abort releases.
+///
+/// `body` takes nothing that only an abort releases, but for lightweight locks. Core can only release
+/// all of those together, so while the caller holds one, `body` must not let core take another.
 pub fn contain<T>(body: impl FnOnce() -> T) -> Result<T, String> {
-    // SAFETY: reads process-local counters, which raising an ERROR sets to zero.
-    let held = unsafe { (pg_sys::InterruptHoldoffCount, pg_sys::QueryCancelHoldoffCount) };
+    let caller_holds_lock = lwlock::any_held();
+    // SAFETY: reads process-local variables, which raising an ERROR changes.
+    let (context, held) = unsafe {
+        (pg_sys::CurrentMemoryContext, (pg_sys::InterruptHoldoffCount, pg_sys::QueryCancelHoldoffCount))
+    };
     PgTryBuilder::new(AssertUnwindSafe(|| Ok(body())))
         .catch_others(|error| {
             // SAFETY: puts back what the caller had, now that all of `body` has been unwound.
             unsafe {
-                pg_sys::LWLockReleaseAll();
+                if !caller_holds_lock {
+                    pg_sys::LWLockReleaseAll();
+                }
+                pg_sys::CurrentMemoryContext = context;
                 (pg_sys::InterruptHoldoffCount, pg_sys::QueryCancelHoldoffCount) = held;
             }
             let (CaughtError::PostgresError(report)

@@ -5,5 +5,6 @@ pub mod elog;
 pub mod fmgr;
 pub mod list;
 pub mod local;
+pub mod mcxt;
 pub mod miscinit;
 pub mod process;

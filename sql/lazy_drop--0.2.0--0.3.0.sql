@@ -1,0 +1,1 @@
+\echo Use "ALTER EXTENSION lazy_drop UPDATE" to load this file. \quit

@@ -1,0 +1,71 @@
+//! Running out of memory is an ERROR, in Rust as in `palloc` (invariant 8).
+
+use std::ptr::null_mut;
+
+use memory::OutOfMemory;
+use pgrx::pg_sys::{self, ErrorData, MemoryContext};
+use pgrx::PgSqlErrorCode;
+
+use super::elog::Report;
+use super::local::Local;
+
+
+#[global_allocator]
+static ALLOCATOR: memory::Allocator = memory::Allocator;
+
+/// Has room for the copy of an error from the start, as core's `ErrorContext` has for the error.
+static ERROR_COPIES: Local<MemoryContext> = Local::new(null_mut());
+
+/// Call it in the postmaster, whose children inherit what it allocates.
+pub fn install() {
+    const BYTES: usize = 32 << 10;
+    // SAFETY: a child of the top context, with a static name.
+    let context = unsafe {
+        let name = c"lazy_drop errors".as_ptr();
+        pg_sys::AllocSetContextCreateInternal(pg_sys::TopMemoryContext, name, BYTES, BYTES, BYTES)
+    };
+    ERROR_COPIES.with(|slot| *slot = context);
+    // The C library allocates a library's thread-local variables at their first use, and ends the
+    // process if it cannot. This call uses one.
+    _ = memory::try_reserve(|| Ok(()));
+}
+
+/// pgrx copies each ERROR that passes through Rust into the current memory context, and does not
+/// survive a second error in doing so. That is likely when the first was "out of memory". The linker
+/// sends those calls here (see `build.rs`). A copy must be freed, since its context is never reset.
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn __wrap_CopyErrorData() -> *mut ErrorData {
+    unsafe extern "C-unwind" {
+        fn __real_CopyErrorData() -> *mut ErrorData;
+    }
+    // SAFETY: the caller is handling an error, and gets its memory context back.
+    unsafe {
+        let before = pg_sys::CurrentMemoryContext;
+        let copies = ERROR_COPIES.with(|context| *context);
+        pg_sys::CurrentMemoryContext = if copies.is_null() { before } else { copies };
+        let copy = __real_CopyErrorData();
+        pg_sys::CurrentMemoryContext = before;
+        copy
+    }
+}
+
+pub trait OrRaise<T> {
+    /// Raises an ERROR, which unwinds as one of core's does.
+    fn or_raise(self) -> T;
+}
+
+impl<T> OrRaise<T> for Result<T, OutOfMemory> {
+    #[inline]
+    fn or_raise(self) -> T {
+        self.unwrap_or_else(|OutOfMemory| raise())
+    }
+}
+
+#[cold]
+fn raise() -> ! {
+    Report::new("out of memory")
+        .code(PgSqlErrorCode::ERRCODE_OUT_OF_MEMORY)
+        .detail("Failed on a request of lazy_drop.")
+        .raise();
+    unreachable!()
+}
