@@ -20,10 +20,9 @@ use pgrx::PgSqlErrorCode::{
     ERRCODE_FEATURE_NOT_SUPPORTED, ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
 };
 
-use crate::pg::utils::elog::{Report, reporting, self};
-use crate::pg::utils::{mcxt, process};
 use crate::pg::compat;
-
+use crate::pg::utils::elog::{self, Report, reporting};
+use crate::pg::utils::{mcxt, process};
 
 pgrx::pg_module_magic!(name, version);
 

@@ -28,7 +28,7 @@ guard fallbacks::a_sequence_that_someone_still_reads_is_left_to_core src/drop/ha
 guard faults::error src/drop/handover.rs \
     'attempt(|| offer(deletes, labels(), ending))' 'Some(offer(deletes, labels(), ending))'
 guard disk::a_table_that_takes_most_of_its_tablespace_is_reloaded_while_paused crates/graveyard/src/room.rs \
-    '_ if free < reserve =>' '_ if false =>'
+    'if free < reserve {' 'if false {'
 guard configurations::a_file_with_a_second_link_keeps_its_contents crates/disk/src/shrinking.rs \
     'stat.nlink() > 1' 'false'
 guard hooks::truncate_follows_a_name_that_another_connection_has_dropped_or_reused \

@@ -77,7 +77,11 @@ pub fn volumes(call: Call) -> Result<Datum, Report> {
     let (mut rows, pending, settings) = (call.rows(), pending(), settings::current());
     let graves = with_forecast(&pending);
     let read = |tablespace| {
-        Some((tablespace, space::read(tablespace).ok()?, claims::claimant().bytes_held(tablespace)))
+        Some((
+            tablespace,
+            space::read(&space::tablespace_directory(tablespace)).ok()?,
+            claims::claimant().bytes_held(tablespace),
+        ))
     };
     let tablespaces = smgr::tablespaces().into_iter().chain([smgr::GLOBAL_TABLESPACE]);
     let volumes: Vec<_> = tablespaces.filter_map(read).collect();

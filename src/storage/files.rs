@@ -33,7 +33,7 @@ pub fn segment_path(main: &Path, fork_suffix: &str, segment: u64) -> PathBuf {
 
 /// Reads the room on the disks of measured graves.
 pub fn offer(graves: Vec<Grave>) -> io::Result<Offer> {
-    Offer::new(graves, space::room)
+    Offer::new(graves, space::room_beside)
 }
 
 /// A grave that is born now, and is not yet measured.

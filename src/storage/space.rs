@@ -1,10 +1,12 @@
-//! The room on a tablespace's file system.
+//! The room on the file systems that hold graves.
 
 use std::io;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use graveyard::pending::PendingBytes;
 use graveyard::room::{Room, Shortage};
 
 use crate::events::event::Event;
@@ -12,7 +14,7 @@ use crate::pg::storage::shmem::Region;
 use crate::pg::storage::smgr;
 use crate::pg::utils::local::Local;
 use crate::pg::utils::process;
-use crate::pg::{GB, MB};
+use crate::pg::{GB, Locator, MB};
 
 /// A stream of drops shares a reading for this long, or for less if a writer at `FASTEST_WRITER`
 /// could take a sixteenth of the free space meanwhile.
@@ -23,7 +25,7 @@ const FULL_FOR: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy)]
 struct Reading {
-    tablespace: u32,
+    device: u64,
     room: Room,
     until: Duration,
 }
@@ -43,11 +45,16 @@ pub fn on(event: Event) {
     }
 }
 
-/// The file system of a tablespace, and the room on it.
-pub fn read(tablespace: u32) -> io::Result<(u64, Room)> {
+/// The folder that holds a tablespace's databases.
+pub fn tablespace_directory(tablespace: u32) -> PathBuf {
     let mut path = smgr::temp_directory(tablespace);
     path.pop();
-    let (device, room) = disk::room::read(&path)?;
+    path
+}
+
+/// The device number of the file system that holds a folder, and the room on it.
+pub fn read(directory: &Path) -> io::Result<(u64, Room)> {
+    let (device, room) = disk::room::read(directory)?;
     Ok((device, Room { was_full: was_full(process::now()), ..room }))
 }
 
@@ -55,21 +62,34 @@ fn was_full(now: Duration) -> bool {
     now.as_secs() < FULL_UNTIL.get().load(Relaxed)
 }
 
-/// The room, from a reading that may be a moment old.
-pub fn room(tablespace: u32) -> io::Result<Room> {
+/// The room on a device, from a reading that may be a moment old. `read` makes a new one.
+pub fn room_on(device: u64, read: impl FnOnce() -> io::Result<Room>) -> io::Result<Room> {
     let now = process::now();
     let recent = READINGS.with(|readings| {
         readings.retain(|reading| now < reading.until);
-        readings.iter().find(|reading| reading.tablespace == tablespace).copied()
+        readings.iter().find(|reading| reading.device == device).copied()
     });
     if let Some(Reading { room, .. }) = recent {
         return Ok(Room { was_full: was_full(now), ..room });
     }
-    let (_, room) = read(tablespace)?;
+    let room = read()?;
     let until =
         now + KEPT_FOR.min(Duration::from_secs_f64(room.free as f64 / 16.0 / FASTEST_WRITER));
-    READINGS.with(|readings| readings.push(Reading { tablespace, room, until }));
+    READINGS.with(|readings| readings.push(Reading { device, room, until }));
     Ok(room)
+}
+
+/// The room beside some graves. It is read in their database's folder, which may be on a volume of
+/// its own. Once that folder is gone, what is left of them lies in the trash.
+pub fn room_beside(graves: &PendingBytes) -> io::Result<Room> {
+    let PendingBytes { tablespace, database, device, .. } = *graves;
+    room_on(device, || match read(&smgr::directory(Locator { tablespace, database, number: 0 })) {
+        Ok((_, room)) => Ok(room),
+        Err(error) => match read(&smgr::temp_directory(tablespace))? {
+            (trash_device, room) if trash_device == device => Ok(room),
+            _ => Err(error),
+        },
+    })
 }
 
 /// For the DETAIL of a warning.
@@ -80,6 +100,9 @@ pub fn describe((tablespace, shortage): (u32, Shortage)) -> String {
         }
         Shortage::BelowReserve { free, reserve } => {
             format!("has {} MB free, and its reserve is {} MB", free / MB, reserve.div_ceil(MB))
+        }
+        Shortage::FewInodes { free, reserve } => {
+            format!("has {free} inodes free, and its reserve is {reserve}")
         }
         Shortage::HiddenQuota => "is under a quota that cannot be read".into(),
         Shortage::OverLimit { pending, limit } => format!(

@@ -272,7 +272,8 @@ impl Keeper {
             return;
         }
         for volume in self.ledger.volumes() {
-            let Ok(room) = space::room(volume.tablespace) else { continue };
+            let read = || Ok(space::read(&folder::directory(volume.tablespace))?.1);
+            let Ok(room) = space::room_on(volume.device, read) else { continue };
             let filling = self.filling.entry(volume.device).or_default();
             filling.note(process::now(), room.free);
             // The graves give way first, and their space is as good as back.

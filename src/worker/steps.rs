@@ -43,7 +43,7 @@ impl Worker {
         });
         watchdog::look();
         let state = state?;
-        let plan = self.planner.plan(&state, |tablespace| space::room(tablespace).ok(), &settings);
+        let plan = self.planner.plan(&state, |graves| space::room_beside(graves).ok(), &settings);
         shared::as_worker(|graveyard| graveyard.note_plan(&plan));
         plan.shortages.iter().copied().for_each(warn_of_shortage);
         for step in &plan.steps {

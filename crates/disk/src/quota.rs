@@ -1,69 +1,59 @@
-//! What `statfs` does not show: the quotas of users and groups, btrfs's qgroups, and the space that
-//! dirty pages have claimed on btrfs. It does show a project's quota.
+//! What `statfs` does not show: btrfs's qgroups, the space that dirty pages have claimed on btrfs, and
+//! whether a quota of users or groups is in force. It does show a project's quota.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File, Metadata};
-use std::io::{self, ErrorKind};
+use std::io::{self, BufRead, BufReader, ErrorKind};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
 use graveyard::room::Room;
 use rustix::fs::StatFs;
 
 /// Lowers `room` to what the limits on `directory` leave of it.
 pub fn narrow(room: &mut Room, directory: &File, metadata: &Metadata, stat: &StatFs) {
-    let is_read = if stat.f_type as u32 == libc::BTRFS_SUPER_MAGIC as u32 {
-        narrow_to_btrfs(room, directory).is_ok()
+    room.has_hidden_quota = if stat.f_type as u32 == libc::BTRFS_SUPER_MAGIC as u32 {
+        narrow_to_btrfs(room, directory).is_err()
     } else {
-        narrow_to_owner(room, directory, metadata).is_ok() || {
-            let mounts = fs::read("/proc/self/mountinfo").unwrap_or_default();
-            !enforces_quota(&String::from_utf8_lossy(&mounts), metadata.dev())
-        }
+        has_quota_option(metadata.dev())
     };
-    room.has_hidden_quota = !is_read;
 }
 
 fn apply(room: &mut Room, limit: u64, used: u64) {
     (room.free, room.size) = (room.free.min(limit.saturating_sub(used)), room.size.min(limit));
 }
 
-/// Fails on a kernel before 5.14, and in a container that forbids the call.
-fn narrow_to_owner(room: &mut Room, directory: &File, owner: &Metadata) -> io::Result<()> {
-    /// Unlike `Q_GETQUOTA`, this does not wait for a file system that is frozen. All kinds answer it.
-    const Q_XGETQUOTA: libc::c_int = 0x5803;
-    const SECTOR: u64 = 512;
-    for (kind, id) in [(0, owner.uid()), (1, owner.gid())] {
-        let (mut quota, command) = ([0u64; 14], libc::QCMD(Q_XGETQUOTA, kind));
-        // SAFETY: the kernel fills in an `fs_disk_quota`, which has this size.
-        let result = unsafe {
-            libc::syscall(libc::SYS_quotactl_fd, directory.as_raw_fd(), command, id, &raw mut quota)
-        };
-        if result == 0 {
-            // A soft limit turns hard after its grace time.
-            let [_, hard, soft, _, _, used, ..] =
-                quota.map(|sectors| sectors.saturating_mul(SECTOR));
-            [hard, soft]
-                .into_iter()
-                .filter(|&limit| limit > 0)
-                .for_each(|limit| apply(room, limit, used));
-            continue;
-        }
-        // Quotas of this kind are off, or the owner has none.
-        let error = io::Error::last_os_error();
-        if !matches!(error.raw_os_error(), Some(libc::ESRCH | libc::ENOENT)) {
-            return Err(error);
-        }
+/// How much such a quota leaves is not asked: `quotactl_fd` lies outside systemd's `@system-service`,
+/// whose filter kills the process that calls it.
+fn has_quota_option(device: u64) -> bool {
+    /// A host with many containers has thousands of mounts, so their list is not read for each drop.
+    const ANSWER_HOLDS_FOR: Duration = Duration::from_secs(10);
+    static ANSWERS: Mutex<BTreeMap<u64, (Instant, bool)>> = Mutex::new(BTreeMap::new());
+    let mut answers = ANSWERS.lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some(&(asked, answer)) = answers.get(&device)
+        && asked.elapsed() < ANSWER_HOLDS_FOR
+    {
+        return answer;
     }
-    Ok(())
+    let answer = File::open("/proc/self/mountinfo")
+        .is_ok_and(|mounts| enforces_quota(BufReader::new(mounts), device));
+    answers.insert(device, (Instant::now(), answer));
+    answer
 }
 
 /// Whether the options of a mount of `device` turn on a quota of users or groups.
-fn enforces_quota(mountinfo: &str, device: u64) -> bool {
+fn enforces_quota(mountinfo: impl BufRead, device: u64) -> bool {
     const OPTIONS: [&str; 5] = ["quota", "usrquota", "grpquota", "usrjquota", "grpjquota"];
     let device = format!("{}:{}", libc::major(device), libc::minor(device));
-    (mountinfo.lines().filter(|line| line.split(' ').nth(2) == Some(&device)))
-        .flat_map(|line| line.rsplit(' ').take(1).flat_map(|options| options.split([',', '='])))
-        .any(|option| OPTIONS.contains(&option))
+    mountinfo.split(b'\n').map_while(Result::ok).any(|line| {
+        let line = String::from_utf8_lossy(&line);
+        let options = line.rsplit(' ').next().unwrap_or_default();
+        line.split(' ').nth(2) == Some(&device)
+            && options.split([',', '=']).any(|option| OPTIONS.contains(&option))
+    })
 }
 
 fn narrow_to_btrfs(room: &mut Room, directory: &File) -> io::Result<()> {
@@ -138,7 +128,8 @@ mod tests {
                       21 1 8:2 / /b rw shared:1 - xfs /dev/sda2 rw,usrquota\n\
                       22 1 8:3 / /c rw - ext4 /dev/sda3 rw,jqfmt=vfsv1,grpjquota=aquota.group\n\
                       23 1 8:4 / /d rw - xfs /dev/sda4 rw,noquota";
-        let found = [1, 2, 3, 4].map(|minor| enforces_quota(mounts, libc::makedev(8, minor)));
+        let found =
+            [1, 2, 3, 4].map(|minor| enforces_quota(mounts.as_bytes(), libc::makedev(8, minor)));
         assert_eq!(found, [false, true, true, false]);
     }
 }

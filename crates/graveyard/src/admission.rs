@@ -1,5 +1,7 @@
 //! Graves that a process would like to hand over, and whether their disks can wait for them.
 
+use std::collections::BTreeMap;
+
 use crate::grave::Grave;
 use crate::pending::{self, PendingBytes};
 use crate::room::{Room, Shortage};
@@ -7,17 +9,21 @@ use crate::settings::Settings;
 
 pub struct Offer {
     graves: Vec<Grave>,
-    /// With the room beside each.
     pending: Vec<PendingBytes>,
-    rooms: Vec<Room>,
+    /// By device number.
+    rooms: BTreeMap<u64, Room>,
 }
 
 impl Offer {
-    /// Takes measured graves. `room` reads the file system of a tablespace.
-    pub fn new<E>(graves: Vec<Grave>, room: impl FnMut(u32) -> Result<Room, E>) -> Result<Self, E> {
-        let pending = pending::of(&graves);
-        let rooms =
-            pending.iter().map(|entry| entry.tablespace).map(room).collect::<Result<_, _>>()?;
+    /// Takes measured graves. `room` reads the file system on which some of them lie.
+    pub fn new<E>(
+        graves: Vec<Grave>,
+        mut room: impl FnMut(&PendingBytes) -> Result<Room, E>,
+    ) -> Result<Self, E> {
+        let (pending, mut rooms) = (pending::of(&graves), BTreeMap::new());
+        for entry in &pending {
+            rooms.insert(entry.device, room(entry)?);
+        }
         Ok(Self { graves, pending, rooms })
     }
 
@@ -39,10 +45,10 @@ impl Offer {
         earlier: &[PendingBytes],
         settings: &Settings,
     ) -> Option<(u32, Shortage)> {
-        self.pending.iter().zip(&self.rooms).find_map(|(new, room)| {
+        self.pending.iter().find_map(|new| {
             let mut load = pending::load(earlier, new.device);
             load.pending += pending::load(&self.pending, new.device).pending;
-            Some((new.tablespace, room.shortage(load, settings)?))
+            Some((new.tablespace, self.rooms[&new.device].shortage(load, settings)?))
         })
     }
 }

@@ -21,7 +21,9 @@ pub enum Fallback {
 impl From<Shortage> for Fallback {
     fn from(shortage: Shortage) -> Self {
         match shortage {
-            Shortage::BelowReserve { .. } | Shortage::WasFull => Self::LowDisk,
+            Shortage::BelowReserve { .. } | Shortage::FewInodes { .. } | Shortage::WasFull => {
+                Self::LowDisk
+            }
             Shortage::HiddenQuota | Shortage::OverLimit { .. } => Self::Quota,
         }
     }

@@ -1,18 +1,34 @@
 //! Disk space that was dropped and is not yet freed.
 
+use crate::Locator;
 use crate::grave::Grave;
 use crate::room::Load;
 
 /// Graves in more tablespaces than this at once count as a full graveyard.
 const MAX_TABLESPACES: usize = 256;
 
+/// The graves of one tablespace on one file system. A database's folder may be a link to another
+/// volume, so a tablespace can have several.
 #[derive(Clone, Copy, Default)]
 pub struct PendingBytes {
     pub tablespace: u32,
     pub device: u64,
+    /// That of the newest grave. The room is read in its folder.
+    pub database: u32,
     pub bytes: u64,
     pub flow: Flow,
     graves: u32,
+}
+
+impl PendingBytes {
+    fn for_place_of(grave: &Grave) -> Self {
+        let Locator { tablespace, database, .. } = grave.locator;
+        Self { tablespace, device: grave.device, database, ..Self::default() }
+    }
+
+    fn is_place_of(&self, grave: &Grave) -> bool {
+        self.tablespace == grave.locator.tablespace && self.device == grave.device
+    }
 }
 
 /// What the worker has last found of a file system. Rates are in bytes a second.
@@ -43,19 +59,18 @@ impl PendingByTablespace {
     }
 
     pub fn add(&mut self, grave: &Grave) {
-        let tablespace = grave.locator.tablespace;
-        let index = self.position(tablespace).unwrap_or_else(|| {
-            self.entries[self.len] =
-                PendingBytes { tablespace, device: grave.device, ..PendingBytes::default() };
+        let index = self.position(grave).unwrap_or_else(|| {
+            self.entries[self.len] = PendingBytes::for_place_of(grave);
             self.len += 1;
             self.len - 1
         });
+        self.entries[index].database = grave.locator.database;
         self.entries[index].bytes += grave.bytes;
         self.entries[index].graves += 1;
     }
 
     pub fn remove(&mut self, grave: &Grave) {
-        let index = self.position(grave.locator.tablespace).expect("each grave is counted");
+        let index = self.position(grave).expect("each grave is counted");
         self.entries[index].bytes -= grave.bytes;
         self.entries[index].graves -= 1;
         if self.entries[index].graves == 0 {
@@ -69,24 +84,19 @@ impl PendingByTablespace {
         entries.filter(|entry| entry.device == device).for_each(|entry| entry.flow = flow);
     }
 
-    fn position(&self, tablespace: u32) -> Option<usize> {
-        self.all().iter().position(|entry| entry.tablespace == tablespace)
+    fn position(&self, grave: &Grave) -> Option<usize> {
+        self.all().iter().position(|entry| entry.is_place_of(grave))
     }
 }
 
-/// The pending bytes of `graves` alone, one for each tablespace.
+/// The pending bytes of `graves` alone.
 pub fn of(graves: &[Grave]) -> Vec<PendingBytes> {
     let mut pending: Vec<PendingBytes> = Vec::new();
     for grave in graves {
-        let tablespace = grave.locator.tablespace;
-        match pending.iter_mut().find(|entry| entry.tablespace == tablespace) {
+        match pending.iter_mut().find(|entry| entry.is_place_of(grave)) {
             Some(entry) => entry.bytes += grave.bytes,
-            None => pending.push(PendingBytes {
-                tablespace,
-                device: grave.device,
-                bytes: grave.bytes,
-                ..PendingBytes::default()
-            }),
+            None => pending
+                .push(PendingBytes { bytes: grave.bytes, ..PendingBytes::for_place_of(grave) }),
         }
     }
     pending

@@ -14,6 +14,9 @@ pub struct Room {
     /// The bytes that the server may still write.
     pub free: u64,
     pub size: u64,
+    pub free_inodes: u64,
+    /// 0 on a file system that makes inodes as it needs them.
+    pub inodes: u64,
     /// A quota is in force, and how much it leaves cannot be read.
     pub has_hidden_quota: bool,
     /// A write has failed for lack of space a short while ago, on this file system or another.
@@ -32,6 +35,7 @@ pub struct Load {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Shortage {
     BelowReserve { free: u64, reserve: u64 },
+    FewInodes { free: u64, reserve: u64 },
     WasFull,
     HiddenQuota,
     OverLimit { pending: u64, limit: u64 },
@@ -49,14 +53,28 @@ impl Room {
         (self.size / 8).clamp(256 * MB, GB).max(by_speed)
     }
 
+    /// The free inodes that lazy_drop needs to take its time. The worker removes files faster than
+    /// anyone makes them, so those of the graves do not count.
+    pub fn inode_reserve(&self, settings: &Settings) -> u64 {
+        if self.inodes == 0 || settings.min_free_space == 0 {
+            return 0;
+        }
+        (self.inodes / 8).clamp(2048, 65536)
+    }
+
     pub fn shortage(&self, load: Load, settings: &Settings) -> Option<Shortage> {
         let (free, pending, reserve) = (self.free, load.pending, self.reserve(load, settings));
-        match settings.max_pending_size {
-            _ if free < reserve => Some(Shortage::BelowReserve { free, reserve }),
-            _ if self.was_full => Some(Shortage::WasFull),
-            Some(limit) if pending > limit => Some(Shortage::OverLimit { pending, limit }),
-            None if self.has_hidden_quota => Some(Shortage::HiddenQuota),
-            _ => None,
+        let inode_reserve = self.inode_reserve(settings);
+        if free < reserve {
+            Some(Shortage::BelowReserve { free, reserve })
+        } else if self.free_inodes < inode_reserve {
+            Some(Shortage::FewInodes { free: self.free_inodes, reserve: inode_reserve })
+        } else if self.was_full {
+            Some(Shortage::WasFull)
+        } else if let Some(limit) = settings.max_pending_size {
+            (pending > limit).then_some(Shortage::OverLimit { pending, limit })
+        } else {
+            self.has_hidden_quota.then_some(Shortage::HiddenQuota)
         }
     }
 
@@ -121,7 +139,8 @@ mod tests {
 
     #[test]
     fn a_hidden_quota_defers_only_what_max_pending_size_allows() {
-        let room = Room { free: 100 * GB, size: 200 * GB, has_hidden_quota: true, was_full: false };
+        let room =
+            Room { free: 100 * GB, size: 200 * GB, has_hidden_quota: true, ..Room::default() };
         let largest = |max_pending_size| {
             let settings = Settings { max_pending_size, ..Settings::defaults(16384) };
             room.largest_deferred_drop(Load { pending: MB, fill_rate: 0.0 }, &settings)

@@ -6,7 +6,6 @@ use pgrx::pg_sys::{self, Oid};
 
 use crate::pg::utils::elog;
 
-
 pub type SubId = pg_sys::SubTransactionId;
 
 // Every transaction calls these. They raise no error, and so are spared the cost of pgrx's guard.

@@ -5,10 +5,9 @@ use std::ptr::null;
 
 use pgrx::pg_sys;
 
-use crate::pg::storage::{fake_recovery, lwlock};
 use crate::pg::compat;
+use crate::pg::storage::{fake_recovery, lwlock};
 use crate::pg::utils::process;
-
 
 unsafe extern "C-unwind" {
     fn SignalHandlerForConfigReload(signal: c_int);

@@ -6,7 +6,6 @@ use pgrx::pg_sys::{self, LWLock, LWLockMode};
 
 use crate::pg::utils::local::Local;
 
-
 /// Its place in core's list of named locks, the same in all supported versions.
 const PROC_ARRAY_LOCK: usize = 4;
 

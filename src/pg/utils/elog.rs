@@ -13,7 +13,6 @@ use pgrx::{PgSqlErrorCode, PgTryBuilder, pg_sys};
 
 use crate::pg::storage::lwlock;
 
-
 unsafe extern "C-unwind" {
     fn errstart(level: c_int, domain: *const c_char) -> bool;
     fn errcode(code: c_int) -> c_int;
@@ -244,7 +243,10 @@ pub fn contain<T>(body: impl FnOnce() -> T) -> Result<T, String> {
     let caller_holds_lock = lwlock::any_held();
     // SAFETY: reads process-local variables, which raising an ERROR changes.
     let (context, held) = unsafe {
-        (pg_sys::CurrentMemoryContext, (pg_sys::InterruptHoldoffCount, pg_sys::QueryCancelHoldoffCount))
+        (
+            pg_sys::CurrentMemoryContext,
+            (pg_sys::InterruptHoldoffCount, pg_sys::QueryCancelHoldoffCount),
+        )
     };
     PgTryBuilder::new(AssertUnwindSafe(|| Ok(body())))
         .catch_others(|error| {

@@ -3,12 +3,11 @@
 use std::ptr::null_mut;
 
 use memory::OutOfMemory;
-use pgrx::pg_sys::{self, ErrorData, MemoryContext};
 use pgrx::PgSqlErrorCode;
+use pgrx::pg_sys::{self, ErrorData, MemoryContext};
 
 use super::elog::Report;
 use super::local::Local;
-
 
 #[global_allocator]
 static ALLOCATOR: memory::Allocator = memory::Allocator;

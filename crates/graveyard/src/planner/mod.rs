@@ -15,7 +15,7 @@ use self::reaper::Reaper;
 use self::shrinker::Shrinker;
 use self::step::{Activity, Next, Outcome, Step, TickPlan};
 use self::tick::Tick;
-use crate::pending::{self, Flow};
+use crate::pending::{self, Flow, PendingBytes};
 use crate::room::{FillMeter, Load, Room, Shortage};
 use crate::settings::Settings;
 use crate::state::Snapshot;
@@ -36,11 +36,11 @@ pub struct Planner {
 }
 
 impl Planner {
-    /// `room` reads the file system of a tablespace.
+    /// `room` reads the file system on which some graves lie.
     pub fn plan(
         &mut self,
         state: &Snapshot,
-        room: impl FnMut(u32) -> Option<Room>,
+        room: impl FnMut(&PendingBytes) -> Option<Room>,
         settings: &Settings,
     ) -> TickPlan {
         let (short_devices, shortages) = self.shortages(state, room, settings);
@@ -92,14 +92,14 @@ impl Planner {
     fn shortages(
         &mut self,
         state: &Snapshot,
-        mut room: impl FnMut(u32) -> Option<Room>,
+        mut room: impl FnMut(&PendingBytes) -> Option<Room>,
         settings: &Settings,
     ) -> (Vec<u64>, Vec<(u32, Shortage)>) {
         let (mut devices, mut shortages) = (Vec::new(), Vec::new());
         for entry in &state.pending {
             let filling = &mut self.devices.entry(entry.device).or_default().filling;
             // A standby may have removed the tablespace, files and all.
-            let Some(room) = room(entry.tablespace) else {
+            let Some(room) = room(entry) else {
                 devices.push(entry.device);
                 continue;
             };

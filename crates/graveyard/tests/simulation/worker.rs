@@ -60,7 +60,9 @@ impl Worker {
             self.sleeps_until = Duration::MAX;
             return true;
         };
-        let room = |tablespace| Some(server.disks[tablespace as usize].room());
+        let room = |graves: &graveyard::pending::PendingBytes| {
+            Some(server.disks[graves.tablespace as usize].room())
+        };
         let plan = self.planner.plan(&state, room, &server.settings);
         server.graveyard.note_plan(&plan);
         let mut took = PER_TICK;
