@@ -11,7 +11,7 @@ use crate::pg::utils::process::now;
 
 pub struct Failure {
     pub plan: Plan,
-    /// The lock that was not to be had.
+    /// The lock that could not be taken.
     pub busy: Lock,
 }
 
@@ -57,13 +57,12 @@ fn queue(
         missing
             .sort_by_key(|lock| first.iter().position(|early| early == lock).unwrap_or(usize::MAX));
         take_each(missing, taken, |lock, holds_others| {
-            lock.try_acquire() || {
-                let mut left = deadline.saturating_sub(now());
-                if holds_others {
-                    left = left.min(limit_while_holding());
-                }
-                !left.is_zero() && subtransaction.wait_at_most(left, || lock.acquire())
+            if lock.try_acquire() {
+                return true;
             }
+            let bound = if holds_others { limit_while_holding() } else { Duration::MAX };
+            let left = deadline.saturating_sub(now()).min(bound);
+            !left.is_zero() && subtransaction.wait_at_most(left, || lock.acquire())
         })
     })?;
     subtransaction.commit();
@@ -73,24 +72,25 @@ fn queue(
 /// How long this backend can hold one lock and wait for another without failing anyone.
 ///
 /// Its order is not always core's, so it may close a cycle that stock would not. That does no harm
-/// if it leaves before `CheckDeadLock` runs, which is once in each wait, after `deadlock_timeout`.
+/// if it leaves before a waiter runs `CheckDeadLock`, which each does after `deadlock_timeout`.
 fn time_without_deadlock() -> Duration {
     let check = waiters::deadlock_timeout();
-    // For a process that gets the processor late.
+    // The margin allows for a process that is scheduled late.
     let margin = check / 5;
-    (Waiter::all().filter(|waiter| waiter.waited < check + margin))
+    Waiter::all()
+        .filter(|waiter| waiter.waited < check + margin)
         .map(|waiter| check.saturating_sub(waiter.waited + margin))
         .fold(check / 2, Duration::min)
 }
 
 /// Plans, lets `take` get what is missing, and plans again if the catalogs may have changed
-/// meanwhile. Names and rights are so checked before each lock, and after it.
+/// meanwhile. Names and rights are thus checked both before each lock is taken and after.
 fn take_all(
     removal: &Removal,
     taken: &mut Vec<Lock>,
     mut take: impl FnMut(&mut [Lock], &mut Vec<Lock>) -> Result<(), Lock>,
 ) -> Result<(), Failure> {
-    let mut news = lmgr::accept_invalidations();
+    let mut invalidations = lmgr::accept_invalidations();
     loop {
         let plan = plan::of(removal);
         taken.extract_if(.., |&mut lock| !plan.contains(lock)).for_each(Lock::release);
@@ -102,19 +102,24 @@ fn take_all(
         if let Err(busy) = take(&mut missing, taken) {
             return Err(Failure { plan, busy });
         }
-        if std::mem::replace(&mut news, lmgr::accept_invalidations()) == news {
-            return Ok(());
+        match lmgr::accept_invalidations() {
+            count if count == invalidations => return Ok(()),
+            count => invalidations = count,
         }
     }
 }
 
-/// `take` learns whether this try holds a lock already.
+/// `take` is told whether this try holds a lock already.
 fn take_each(
     locks: &[Lock],
     taken: &mut Vec<Lock>,
     mut take: impl FnMut(Lock, bool) -> bool,
 ) -> Result<(), Lock> {
-    locks
-        .iter()
-        .try_for_each(|&lock| take(lock, !taken.is_empty()).then(|| taken.push(lock)).ok_or(lock))
+    for &lock in locks {
+        if !take(lock, !taken.is_empty()) {
+            return Err(lock);
+        }
+        taken.push(lock);
+    }
+    Ok(())
 }

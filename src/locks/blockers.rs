@@ -17,20 +17,22 @@ use crate::pg::utils::process::{self, now};
 /// The longest wait for a blocker's end. It may also let go earlier, by rolling back a savepoint.
 const WATCH: Duration = Duration::from_millis(100);
 
-/// Each with the first lock in which it conflicts.
-pub struct Blockers(Vec<(VirtualXid, Lock)>);
+struct Blocker {
+    transaction: VirtualXid,
+    /// The first of the statement's locks with which it conflicts.
+    lock: Lock,
+}
+
+pub struct Blockers(Vec<Blocker>);
 
 impl Blockers {
     pub fn of(plan: &Plan) -> Self {
-        let mut seen = FxHashSet::default();
-        let holders = |&lock: &Lock| lock.holders().into_iter().map(move |holder| (holder, lock));
-        Self(
-            plan.locks()
-                .iter()
-                .flat_map(holders)
-                .filter(|&(holder, _)| seen.insert(holder))
-                .collect(),
-        )
+        let (mut blockers, mut seen) = (Vec::new(), FxHashSet::default());
+        for &lock in plan.locks() {
+            let new = lock.holders().into_iter().filter(|&transaction| seen.insert(transaction));
+            blockers.extend(new.map(|transaction| Blocker { transaction, lock }));
+        }
+        Self(blockers)
     }
 
     pub fn are_gone(&self) -> bool {
@@ -39,25 +41,25 @@ impl Blockers {
 
     /// One of the locks, and those who hold it.
     pub fn example(&self) -> Option<(Lock, impl Iterator<Item = VirtualXid>)> {
-        let &(_, first) = self.0.first()?;
-        Some((
-            first,
-            self.0.iter().filter(move |(_, lock)| *lock == first).map(|&(holder, _)| holder),
-        ))
+        let lock = self.0.first()?.lock;
+        let of_lock = self.0.iter().filter(move |blocker| blocker.lock == lock);
+        Some((lock, of_lock.map(|blocker| blocker.transaction)))
     }
 
     pub fn forget_those_gone(&mut self) {
-        let same_lock = self.0.chunk_by(|(_, one), (_, other)| one == other);
-        let remaining = same_lock.flat_map(|group| {
-            let holders = group[0].1.holders();
-            group.iter().copied().filter(move |(holder, _)| holders.contains(holder))
+        // Blockers of one lock stand together, so core is asked once for each lock.
+        let (mut asked_for, mut holders) = (None, Vec::new());
+        self.0.retain(|blocker| {
+            if asked_for != Some(blocker.lock) {
+                (asked_for, holders) = (Some(blocker.lock), blocker.lock.holders());
+            }
+            holders.contains(&blocker.transaction)
         });
-        self.0 = remaining.collect();
     }
 
     /// Waits for their transactions to end, for a moment and no longer than `limit`.
     ///
-    /// This is a wait on a lock, though on none that a query needs. So it ends as they do,
+    /// This is a wait on a lock, though on none that a query needs. So it ends when they do,
     /// `pg_blocking_pids` names them, and two statements that wait for each other in this way see
     /// it. If it lasts for `deadlock_timeout`, `ProcSleep` cancels an autovacuum.
     pub fn watch(&mut self, limit: Duration) {
@@ -65,23 +67,24 @@ impl Blockers {
             return;
         }
         let check = waiters::deadlock_timeout();
-        let autovacuum = self.0.iter().find(|(holder, _)| holder.is_yielding_autovacuum());
+        let autovacuum = self.0.iter().find(|blocker| blocker.transaction.is_yielding_autovacuum());
         let (watched, span) = match autovacuum {
             Some(autovacuum) => (std::slice::from_ref(autovacuum), 2 * check + WATCH),
             None => (&self.0[..], WATCH.min(check / 2)),
         };
         let deadline = now() + span.min(limit);
-        // It has no id, and its rollback writes no WAL.
+        // This subtransaction gets no transaction id, so its rollback writes no WAL.
         let subtransaction = Subtransaction::begin();
-        for (holder, _) in watched {
+        for blocker in watched {
             let left = deadline.saturating_sub(now());
-            if left.is_zero() || !subtransaction.wait_at_most(left, || holder.wait_until_ended()) {
+            let wait = || blocker.transaction.wait_until_ended();
+            if left.is_zero() || !subtransaction.wait_at_most(left, wait) {
                 break;
             }
         }
         drop(subtransaction);
         self.forget_those_gone();
-        // Each gets its turn to be seen waited for.
+        // The next wait begins with another of them, so `pg_blocking_pids` names each in turn.
         if !self.are_gone() {
             self.0.rotate_left(1);
         }
@@ -102,11 +105,11 @@ impl Blockers {
                 awaiting_end = Some(waiter.pid);
             }
         }
-        awaiting_end.filter(|_| self.wait_for_me())
+        awaiting_end.filter(|_| self.are_in_a_cycle_with_me())
     }
 
-    fn wait_for_me(&self) -> bool {
-        let mut pending: Vec<_> = self.0.iter().filter_map(|(holder, _)| holder.pid()).collect();
+    fn are_in_a_cycle_with_me(&self) -> bool {
+        let mut pending: Vec<_> = self.0.iter().filter_map(|one| one.transaction.pid()).collect();
         let mut seen = FxHashSet::default();
         while let Some(pid) = pending.pop() {
             pending.extend(waiters::blocking_pids(pid).into_iter().filter(|&pid| seen.insert(pid)));

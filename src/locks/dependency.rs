@@ -54,12 +54,8 @@ impl Dependency {
         // SAFETY: the row is pg_depend's, whose columns are all fixed and never null. The padding
         // after the last is not read.
         unsafe {
-            let fields = pg_sys::heap_tuple_get_struct::<Self>(row.tuple);
-            Self {
-                dependent: (*fields).dependent,
-                referenced: (*fields).referenced,
-                kind: (*fields).kind,
-            }
+            let Self { dependent, referenced, kind } = *pg_sys::heap_tuple_get_struct(row.tuple);
+            Self { dependent, referenced, kind }
         }
     }
 

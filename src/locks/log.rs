@@ -30,11 +30,11 @@ impl WaitLog {
             let name = class.qualified_name();
             what.extend([b" (", name.schema.bytes(), b".", name.relation.bytes(), b")"].concat());
         }
-        let holders: Vec<_> = holders
-            .map(|holder| {
-                holder.pid().map_or("a prepared transaction".into(), |pid| format!("process {pid}"))
-            })
-            .collect();
+        let name = |pid: Option<i32>| match pid {
+            Some(pid) => format!("process {pid}"),
+            None => "a prepared transaction".into(),
+        };
+        let holders: Vec<_> = holders.map(|holder| name(holder.pid())).collect();
         let detail = format!("The lock is held by {}.", holders.join(", "));
         self.report(&what).detail(detail).log();
     }

@@ -6,31 +6,30 @@ use std::ffi::{CStr, c_char, c_int};
 
 use pgrx::pg_sys::{self, Node, NodeTag, ObjectType, Oid};
 
-use crate::pg::catalog::name::Name;
 use crate::pg::catalog::pg_class::Class;
 use crate::pg::compat;
 use crate::pg::utils::list::cells;
 
-pub enum Removal {
+pub enum Removal<'a> {
     /// `kinds` are the values of `relkind` that the statement accepts.
     DropRelations {
-        names: Vec<RelationName>,
+        names: Vec<RelationName<'a>>,
         kinds: &'static [u8],
         options: DropOptions,
     },
     DropSchemas {
-        names: Vec<Name>,
+        names: Vec<&'a CStr>,
         options: DropOptions,
     },
     /// Each name with whether its descendants go too.
     Truncate {
-        names: Vec<(RelationName, bool)>,
+        names: Vec<(RelationName<'a>, bool)>,
         cascade: bool,
         restart_identity: bool,
     },
     Detach {
-        parent: Box<RelationName>,
-        partition: Box<RelationName>,
+        parent: RelationName<'a>,
+        partition: RelationName<'a>,
     },
 }
 
@@ -40,7 +39,7 @@ pub struct DropOptions {
     pub cascade: bool,
 }
 
-impl Removal {
+impl Removal<'_> {
     /// None for any other statement, for CONCURRENTLY, and for a name that core cannot parse.
     ///
     /// # Safety
@@ -54,7 +53,7 @@ impl Removal {
                     let truncate = &*node.cast::<pg_sys::TruncateStmt>();
                     let names = cells(truncate.relations).iter().map(|cell| {
                         let name = &*cell.ptr_value.cast::<pg_sys::RangeVar>();
-                        (RelationName::copy(name), name.inh)
+                        (RelationName::of(name), name.inh)
                     });
                     Some(Self::Truncate {
                         names: names.collect(),
@@ -71,8 +70,8 @@ impl Removal {
                     }
                     let detach = &*command.def.cast::<pg_sys::PartitionCmd>();
                     (!detach.concurrent).then(|| Self::Detach {
-                        parent: RelationName::copy(&*alter.relation).into(),
-                        partition: RelationName::copy(&*detach.name).into(),
+                        parent: RelationName::of(&*alter.relation),
+                        partition: RelationName::of(&*detach.name),
                     })
                 }
                 _ => None,
@@ -86,7 +85,7 @@ impl Removal {
         // SAFETY: the grammar names a schema by a String, and a relation by a list of them.
         unsafe {
             let word = |cell: &pg_sys::ListCell| {
-                Name::copy((*cell.ptr_value.cast::<pg_sys::String>()).sval)
+                CStr::from_ptr((*cell.ptr_value.cast::<pg_sys::String>()).sval)
             };
             let kinds: &[u8] = match drop.removeType {
                 ObjectType::OBJECT_SCHEMA => {
@@ -115,10 +114,10 @@ impl Removal {
     }
 }
 
-pub struct RelationName {
-    database: Option<Name>,
-    schema: Option<Name>,
-    relation: Name,
+pub struct RelationName<'a> {
+    database: Option<&'a CStr>,
+    schema: Option<&'a CStr>,
+    relation: &'a CStr,
 }
 
 pub enum Lookup {
@@ -128,34 +127,31 @@ pub enum Lookup {
     Refused,
 }
 
-impl RelationName {
-    unsafe fn copy(name: &pg_sys::RangeVar) -> Self {
+impl RelationName<'_> {
+    unsafe fn of(name: &pg_sys::RangeVar) -> Self {
         // SAFETY: the caller passes the parser's node, in which only the relation is never null.
         unsafe {
-            let part = |text: *mut c_char| (!text.is_null()).then(|| Name::copy(text));
-            Self {
-                database: part(name.catalogname),
-                schema: part(name.schemaname),
-                relation: Name::copy(name.relname),
-            }
+            let part = |text: *mut c_char| (!text.is_null()).then(|| CStr::from_ptr(text));
+            let (database, schema) = (part(name.catalogname), part(name.schemaname));
+            Self { database, schema, relation: CStr::from_ptr(name.relname) }
         }
     }
 
     /// Looks where `RangeVarGetRelidExtended` does. System catalogs are left to core.
     pub fn look_up(&self) -> Lookup {
-        let relation = self.relation.as_c_str().as_ptr();
+        let relation = self.relation.as_ptr();
         // SAFETY: look-ups by C string, in a transaction.
         unsafe {
-            if self.database.is_some_and(|database| {
-                pg_sys::get_database_oid(database.as_c_str().as_ptr(), true) != {
-                    pg_sys::MyDatabaseId
-                }
-            }) {
+            let current = pg_sys::MyDatabaseId;
+            if self
+                .database
+                .is_some_and(|db| pg_sys::get_database_oid(db.as_ptr(), true) != current)
+            {
                 return Lookup::Refused;
             }
             let id = match &self.schema {
                 None => pg_sys::RelnameGetRelid(relation),
-                Some(schema) => match pg_sys::LookupNamespaceNoError(schema.as_c_str().as_ptr()) {
+                Some(schema) => match pg_sys::LookupNamespaceNoError(schema.as_ptr()) {
                     Oid::INVALID => return Lookup::Missing,
                     schema if !compat::may_use_schema(pg_sys::GetUserId(), schema) => {
                         return Lookup::Refused;
@@ -172,9 +168,9 @@ impl RelationName {
     }
 }
 
-pub fn find_schema(name: &Name) -> Option<Oid> {
+pub fn find_schema(name: &CStr) -> Option<Oid> {
     // SAFETY: a look-up by C string, in a transaction.
-    Some(unsafe { pg_sys::get_namespace_oid(name.as_c_str().as_ptr(), true) })
+    Some(unsafe { pg_sys::get_namespace_oid(name.as_ptr(), true) })
         .filter(|&oid| oid != Oid::INVALID)
 }
 
@@ -224,9 +220,8 @@ impl Class {
 /// # Safety
 /// `node` must be a utility statement's parse tree.
 pub unsafe fn fires_start_trigger(node: *mut Node) -> bool {
-    /// Laid out as core's `EventTriggerCacheItem`.
     #[repr(C)]
-    struct Trigger {
+    struct EventTriggerCacheItem {
         function: Oid,
         enabled: u8,
         tags: *mut pg_sys::Bitmapset,
@@ -242,13 +237,13 @@ pub unsafe fn fires_start_trigger(node: *mut Node) -> bool {
             return false;
         }
         let triggers = pg_sys::ffi::pg_guard_ffi_boundary(|| EventCacheLookup(DDL_COMMAND_START));
-        let silent = match pg_sys::SessionReplicationRole as u32 {
+        let not_firing = match pg_sys::SessionReplicationRole as u32 {
             pg_sys::SESSION_REPLICATION_ROLE_REPLICA => pg_sys::TRIGGER_FIRES_ON_ORIGIN,
             _ => pg_sys::TRIGGER_FIRES_ON_REPLICA,
         };
         let matches = cells(triggers).iter().any(|cell| {
-            let Trigger { enabled, tags, .. } = *cell.ptr_value.cast::<Trigger>();
-            enabled != silent
+            let EventTriggerCacheItem { enabled, tags, .. } = *cell.ptr_value.cast();
+            enabled != not_firing
                 && (tags.is_null()
                     || pg_sys::bms_is_member(pg_sys::CreateCommandTag(node) as _, tags))
         });

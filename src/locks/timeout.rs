@@ -45,10 +45,10 @@ pub fn can_end_waits() -> bool {
 
 impl Subtransaction {
     /// Runs `wait`, and returns false if `limit` passed first. Do not commit after that.
-    /// `lock_timeout` is the caller's to keep.
+    /// `lock_timeout` does not apply meanwhile, so the caller has to enforce it.
     pub fn wait_at_most(&self, limit: Duration, wait: impl FnOnce()) -> bool {
         let _noting = NotingCancels::begin();
-        // A cancel from before must not be taken for the timer's.
+        // A cancel that is pending already must not be taken for the timer's.
         process::check_for_interrupts();
         PgTryBuilder::new(AssertUnwindSafe(|| {
             let timer = Timer::start(limit);
@@ -68,7 +68,7 @@ impl Subtransaction {
     }
 }
 
-/// Cancels the statement when it runs out, and stands in for `lock_timeout` while it lives.
+/// Cancels the statement when it runs out, and keeps `lock_timeout` off while it lives.
 struct Timer {
     id: c_int,
     lock_timeout: c_int,
@@ -117,11 +117,9 @@ impl NotingCancels {
         extern "C" fn note(signal: c_int) {
             SIGNALLED.store(true, Relaxed);
             // SAFETY: `begin` installs this only in front of a handler of this type.
-            unsafe {
-                std::mem::transmute::<usize, extern "C" fn(c_int)>(CORE_HANDLER.load(Relaxed))(
-                    signal,
-                )
-            }
+            let core: extern "C" fn(c_int) =
+                unsafe { std::mem::transmute(CORE_HANDLER.load(Relaxed)) };
+            core(signal);
         }
         SIGNALLED.store(false, Relaxed);
         // SAFETY: `sigaction` fills in the struct. Core's `pqsignal` sets only handlers of one
@@ -152,7 +150,7 @@ pub fn expire_lock_timeout() {
     unsafe { pg_guard_ffi_boundary(|| enable_timeout_after(LOCK_TIMEOUT, 0)) }
 }
 
-/// From 0 to 1. The sequence of SQL's `random()` is another, and is not moved on.
+/// From 0 to 1. This does not advance SQL's `random()`, which has a state of its own.
 pub fn random_fraction() -> f64 {
     // SAFETY: core seeds this state in every process.
     unsafe { pg_sys::pg_prng_double(&raw mut pg_sys::pg_global_prng_state) }

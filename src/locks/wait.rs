@@ -1,4 +1,4 @@
-//! Trying again until the locks are had: watch the blockers, queue once they are gone, and pause.
+//! Trying again until the locks are taken: watch the blockers, queue once they are gone, and pause.
 
 use std::time::Duration;
 
@@ -78,7 +78,7 @@ impl Tries {
     }
 }
 
-/// From half to all of it, so that no periodic job meets every try.
+/// A random time between half of `span` and all of it, so that no periodic job meets every try.
 fn jittered(span: Duration) -> Duration {
     span.mul_f64(0.5 + timeout::random_fraction() / 2.0)
 }

@@ -1,6 +1,7 @@
 //! Who waits for which lock, and core's settings for such waits.
 
 use std::ffi::c_int;
+use std::sync::atomic::{Ordering, fence};
 use std::time::Duration;
 
 use pgrx::pg_sys::{self, LOCKTAG, LockTagType};
@@ -22,7 +23,6 @@ impl Waiter {
     /// Reads without the lock manager's locks, which `pg_locks` takes all at once. A wait that
     /// begins or ends meanwhile is left out.
     pub fn all() -> impl Iterator<Item = Self> {
-        use std::sync::atomic::{Ordering, fence};
         let now = process::timestamp();
         // SAFETY: a PGPROC, and an entry of the table of locks, stay in shared memory even when
         // they are free. The tag counts only if the same wait went on before and after its reading.
@@ -59,8 +59,8 @@ impl Waiter {
         // SAFETY: set once, as the process starts.
         let me = VirtualXid::running_in(unsafe { pg_sys::MyProc });
         u32::from(self.tag.locktag_type) == LockTagType::LOCKTAG_VIRTUALTRANSACTION
-            && (self.tag.locktag_field1 as c_int, self.tag.locktag_field2)
-                == (me.backend, me.transaction)
+            && self.tag.locktag_field1 as c_int == me.backend
+            && self.tag.locktag_field2 == me.transaction
     }
 }
 
@@ -80,8 +80,8 @@ pub fn deadlock_timeout() -> Duration {
 
 pub fn lock_timeout() -> Option<Duration> {
     // SAFETY: reads a setting.
-    Some(Duration::from_millis(unsafe { pg_sys::LockTimeout } as u64))
-        .filter(|limit| !limit.is_zero())
+    let milliseconds = unsafe { pg_sys::LockTimeout };
+    (milliseconds > 0).then(|| Duration::from_millis(milliseconds as u64))
 }
 
 pub fn log_lock_waits() -> bool {

@@ -28,7 +28,7 @@ pub fn of_named(plan: &mut Plan, named: &[Object], cascade: bool) -> Option<()> 
     (cascade || !walk.needs_cascade()).then(|| walk.add_removals(plan))
 }
 
-/// For objects that core cuts loose from their owners first.
+/// For objects whose dependency on their owner core deletes first.
 pub fn of_parts(plan: &mut Plan, parts: impl IntoIterator<Item = Object>) {
     let mut walk = Walk::default();
     parts.into_iter().for_each(|part| walk.start_at(plan, part.into()));
@@ -39,7 +39,7 @@ pub fn of_parts(plan: &mut Plan, parts: impl IntoIterator<Item = Object>) {
 #[derive(Default)]
 struct Walk {
     order: Vec<Address>,
-    /// With whether every way to it takes CASCADE.
+    /// The value tells whether every way to that address takes CASCADE.
     reached: FxHashMap<Address, bool>,
 }
 

@@ -1,11 +1,12 @@
 //! The locks of DROP on the objects that it names.
 
+use std::ffi::CStr;
+
 use pgrx::pg_sys;
 
 use super::deletion;
 use super::set::Plan;
 use crate::locks::removal::{DropOptions, Lookup, RelationName, find_schema, user_owns_schema};
-use crate::pg::catalog::name::Name;
 use crate::pg::catalog::pg_class::table_of_index;
 use crate::pg::catalog::pg_inherits::{partition_parent, with_inheritors};
 use crate::pg::storage::lmgr::{LockMode, Object};
@@ -35,7 +36,7 @@ pub fn relations(
 }
 
 /// `RemoveObjects`.
-pub fn schemas(plan: &mut Plan, names: &[Name], options: DropOptions) -> Option<()> {
+pub fn schemas(plan: &mut Plan, names: &[&CStr], options: DropOptions) -> Option<()> {
     let mut named = Vec::new();
     for name in names {
         let schema = match find_schema(name) {

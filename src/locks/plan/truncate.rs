@@ -26,7 +26,7 @@ pub fn tables(
         if *with_descendants {
             // These need no right of their own.
             let descendants = with_inheritors(id).into_iter().skip(1).filter_map(Class::find);
-            for class in descendants.filter(|class| !is_out_of_reach(class)) {
+            for class in descendants.filter(|class| !is_others_temporary(class)) {
                 plan.add_exclusive([class.id()]);
                 tables.push(class);
             }
@@ -61,16 +61,15 @@ pub fn tables(
 }
 
 fn add_checked(plan: &mut Plan, tables: &mut Vec<Class>, class: Class) -> Option<()> {
-    (KINDS.contains(&class.kind()) && class.user_may_truncate() && !is_out_of_reach(&class)).then(
-        || {
-            plan.add_exclusive([class.id()]);
-            tables.push(class);
-        },
-    )
+    if !KINDS.contains(&class.kind()) || !class.user_may_truncate() || is_others_temporary(&class) {
+        return None;
+    }
+    plan.add_exclusive([class.id()]);
+    tables.push(class);
+    Some(())
 }
 
-/// Another session's temporary table.
-fn is_out_of_reach(class: &Class) -> bool {
+fn is_others_temporary(class: &Class) -> bool {
     class.is_temporary() && !class.is_my_temporary()
 }
 
