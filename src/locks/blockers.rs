@@ -7,16 +7,18 @@ use std::time::Duration;
 
 use rustc_hash::FxHashSet;
 
-use super::plan::Plan;
-use super::waiters::{self, Waiter};
+use super::fallible;
+use super::holders::Holders;
+use super::waiters;
 use crate::pg::access::xact::Subtransaction;
 use crate::pg::storage::lmgr::Lock;
 use crate::pg::storage::proc::VirtualXid;
-use crate::pg::utils::process::{self, now};
+use crate::pg::utils::process::now;
 
 /// The longest wait for a blocker's end. It may also let go earlier, by rolling back a savepoint.
 const WATCH: Duration = Duration::from_millis(100);
 
+#[derive(Clone, Copy)]
 struct Blocker {
     transaction: VirtualXid,
     /// The first of the statement's locks with which it conflicts.
@@ -26,17 +28,26 @@ struct Blocker {
 pub struct Blockers(Vec<Blocker>);
 
 impl Blockers {
-    pub fn of(plan: &Plan) -> Self {
+    pub fn of(locks: impl Iterator<Item = Lock>) -> Self {
+        let holders = Holders::look();
         let (mut blockers, mut seen) = (Vec::new(), FxHashSet::default());
-        for &lock in plan.locks() {
-            let new = lock.holders().into_iter().filter(|&transaction| seen.insert(transaction));
-            blockers.extend(new.map(|transaction| Blocker { transaction, lock }));
+        for lock in locks {
+            for transaction in holders.of(lock) {
+                if fallible::insert(&mut seen, transaction) {
+                    fallible::push(&mut blockers, Blocker { transaction, lock });
+                }
+            }
         }
         Self(blockers)
     }
 
     pub fn are_gone(&self) -> bool {
         self.0.is_empty()
+    }
+
+    /// A prepared transaction has none.
+    pub fn pids(&self) -> impl Iterator<Item = i32> {
+        self.0.iter().filter_map(|blocker| blocker.transaction.pid())
     }
 
     /// One of the locks, and those who hold it.
@@ -88,32 +99,5 @@ impl Blockers {
         if !self.are_gone() {
             self.0.rotate_left(1);
         }
-    }
-
-    /// A process that this transaction keeps waiting by what it held before the statement, and for
-    /// which the statement must wait as stock. That may be a deadlock, which only the lock queue
-    /// can show, and if not, every retry would add to that process's wait.
-    ///
-    /// One that only waits for this transaction's end counts only in a deadlock. Any concurrent
-    /// index build in the database does so, and would wait for the blockers anyway.
-    pub fn kept_waiting(&self) -> Option<i32> {
-        let mut awaiting_end = None;
-        for waiter in Waiter::all() {
-            if waiter.wants_my_lock() {
-                return Some(waiter.pid);
-            } else if waiter.awaits_my_end() {
-                awaiting_end = Some(waiter.pid);
-            }
-        }
-        awaiting_end.filter(|_| self.are_in_a_cycle_with_me())
-    }
-
-    fn are_in_a_cycle_with_me(&self) -> bool {
-        let mut pending: Vec<_> = self.0.iter().filter_map(|one| one.transaction.pid()).collect();
-        let mut seen = FxHashSet::default();
-        while let Some(pid) = pending.pop() {
-            pending.extend(waiters::blocking_pids(pid).into_iter().filter(|&pid| seen.insert(pid)));
-        }
-        seen.contains(&process::pid())
     }
 }

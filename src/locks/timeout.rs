@@ -30,6 +30,7 @@ unsafe extern "C-unwind" {
 }
 
 static TIMER: Local<Option<c_int>> = Local::new(None);
+static IS_RUNNING: Local<bool> = Local::new(false);
 static EXPIRED: AtomicBool = AtomicBool::new(false);
 static SIGNALLED: AtomicBool = AtomicBool::new(false);
 static CORE_HANDLER: AtomicUsize = AtomicUsize::new(libc::SIG_IGN);
@@ -41,6 +42,11 @@ pub fn can_end_waits() -> bool {
         (pg_sys::InterruptHoldoffCount, pg_sys::QueryCancelHoldoffCount) == (0, 0)
             && !pg_sys::IsInParallelMode()
     }
+}
+
+/// Whether this process is in [`Subtransaction::wait_at_most`].
+pub fn is_running() -> bool {
+    IS_RUNNING.with(|is_running| *is_running)
 }
 
 impl Subtransaction {
@@ -94,6 +100,7 @@ impl Timer {
             });
             TIMER.with(|slot| *slot = Some(id));
             pg_guard_ffi_boundary(|| enable_timeout_after(id, milliseconds));
+            IS_RUNNING.with(|is_running| *is_running = true);
             Self { id, lock_timeout: (&raw mut pg_sys::LockTimeout).replace(0) }
         }
     }
@@ -101,6 +108,7 @@ impl Timer {
 
 impl Drop for Timer {
     fn drop(&mut self) {
+        IS_RUNNING.with(|is_running| *is_running = false);
         // SAFETY: the id is registered, so this raises no error.
         unsafe {
             disable_timeout(self.id, false);

@@ -4,71 +4,61 @@ use pgrx::pg_sys::{self, Oid};
 
 use super::deletion;
 use super::set::Plan;
-use crate::locks::dependency::{ForeignKey, cloned_triggers, foreign_keys, indexes_of};
-use crate::locks::removal::{Lookup, RelationName};
+use crate::locks::catalog::constraint::{ForeignKey, foreign_keys, foreign_keys_to};
+use crate::locks::catalog::dependency::{cloned_triggers, indexes_of};
+use crate::locks::catalog::names::RelationName;
 use crate::pg::catalog::pg_class::Class;
 use crate::pg::catalog::pg_inherits::{default_partition, partition_parent, with_inheritors};
 use crate::pg::storage::lmgr::LockMode;
 
-/// `ATExecDetachPartition` and `DetachPartitionFinalize`.
-pub fn partition(plan: &mut Plan, parent: &RelationName, partition: &RelationName) -> Option<()> {
-    let Lookup::Found(parent) = parent.look_up() else { return None };
-    if parent.kind() != pg_sys::RELKIND_PARTITIONED_TABLE || !parent.user_owns() {
+/// `ATExecDetachPartition` and `DetachPartitionFinalize`. The parent is in the plan already.
+pub fn partition(plan: &mut Plan, parent: &Class, name: &RelationName) -> Option<()> {
+    if parent.kind() != pg_sys::RELKIND_PARTITIONED_TABLE {
         return None;
     }
-    plan.add_exclusive([parent.id()].into_iter().chain(default_partition(parent.id())));
-    let Lookup::Found(partition) = partition.look_up() else { return None };
+    plan.add_exclusive(default_partition(parent.id()));
+    let partition = name.find()?;
     // The right to the parent reaches its partitions, and no other table.
-    partition_parent(&partition).filter(|&id| id == parent.id())?;
-    let partition = partition.id();
-    plan.add_exclusive([partition]);
-
-    let keys = foreign_keys(partition);
-    let incoming = || keys.iter().filter(|key| key.to == partition && key.parent.is_some());
-    // They are locked in SHARE mode for `RI_PartitionRemove_Check`, and then lose a constraint.
-    plan.add_exclusive(incoming().map(|key| key.from));
-    incoming().for_each(|key| add_check(plan, key, &parent));
-    deletion::of_parts(plan, cloned_triggers(partition));
-    let outgoing = || keys.iter().filter(|key| key.from == partition);
-    for key in outgoing() {
-        if key.parent.is_some_and(|parent| outgoing().all(|own| own.constraint.id != parent)) {
-            add_own_triggers(plan, key);
-        }
-        // Recent minor releases lock what a new dependency refers to.
-        if key.parent.is_some() {
-            plan.add(key.constraint, LockMode::AccessShare);
-            plan.add_relations(with_inheritors(key.index), LockMode::AccessShare);
-        }
+    if partition_parent(&partition) != Some(parent.id()) {
+        return None;
     }
+    let id = partition.id();
+    plan.add_exclusive([id]);
+
+    let keys = foreign_keys(&partition);
+    let incoming = || keys.iter().filter(|key| key.to == id && key.parent.is_some());
+    if incoming().next().is_some() {
+        // `ATDetachCheckNoForeignKeyRefs` locks and scans one referencing table after the other.
+        let first = foreign_keys_to(id).into_iter().find(|key| key.parent.is_some())?;
+        plan.add_relations([first.from], LockMode::Share);
+        plan.scan_begins();
+    }
+    if partition.may_have_triggers() {
+        deletion::of_parts(plan, cloned_triggers(id));
+    }
+    add_outgoing(plan, id, &keys)?;
     deletion::of_parts(plan, incoming().map(|key| key.constraint));
-    let is_attached = |&index: &Oid| Class::find(index).is_some_and(|index| index.is_partition());
-    plan.add_exclusive(indexes_of(partition).into_iter().filter(is_attached));
-    plan.add_exclusive(with_inheritors(partition));
+    if partition.may_have_indexes() {
+        let is_attached =
+            |&index: &Oid| Class::find(index).is_some_and(|index| index.is_partition());
+        plan.add_exclusive(indexes_of(id).into_iter().filter(is_attached));
+    }
+    plan.add_descendants(&partition, LockMode::AccessExclusive);
     Some(())
 }
 
-/// What the query of `RI_PartitionRemove_Check` reads, and the ancestors whose bounds are in it.
-fn add_check(plan: &mut Plan, key: &ForeignKey, parent: &Class) {
-    let ancestors = std::iter::successors(partition_parent(parent), |&table| {
-        partition_parent(&Class::find(table)?)
-    });
-    plan.add_relations(ancestors, LockMode::AccessShare);
-    for table in [key.from, key.to].into_iter().flat_map(with_partitions) {
-        plan.add_relations([table], LockMode::AccessShare);
-        plan.add_relations(indexes_of(table), LockMode::AccessShare);
+/// The foreign keys that the partition has inherited become its own.
+fn add_outgoing(plan: &mut Plan, partition: Oid, keys: &[ForeignKey]) -> Option<()> {
+    let outgoing = || keys.iter().filter(|key| key.from == partition);
+    for key in outgoing() {
+        let Some(parent_key) = key.parent else { continue };
+        if outgoing().all(|own| own.constraint.id != parent_key) {
+            // `addFkRecurseReferenced` puts triggers on the referenced table and its partitions.
+            plan.add_with_partitions(&Class::find(key.to)?, LockMode::ShareRowExclusive);
+        }
+        // Recent minor releases lock what a new dependency refers to.
+        plan.add(key.constraint, LockMode::AccessShare);
+        plan.add_relations(with_inheritors(key.index), LockMode::AccessShare);
     }
-}
-
-/// An inherited foreign key becomes the partition's own, by `addFkRecurseReferenced`. That puts
-/// triggers on the referenced table and its partitions.
-fn add_own_triggers(plan: &mut Plan, key: &ForeignKey) {
-    plan.add_relations(with_partitions(key.to), LockMode::ShareRowExclusive);
-}
-
-/// A foreign key reaches partitions, but no children by plain inheritance.
-fn with_partitions(table: Oid) -> Vec<Oid> {
-    match Class::find(table).map(|class| class.kind()) {
-        Some(pg_sys::RELKIND_PARTITIONED_TABLE) => with_inheritors(table),
-        _ => vec![table],
-    }
+    Some(())
 }

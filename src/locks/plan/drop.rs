@@ -2,50 +2,80 @@
 
 use std::ffi::CStr;
 
-use pgrx::pg_sys;
+use pgrx::pg_sys::{self, DropStmt, ObjectType};
 
 use super::deletion;
 use super::set::Plan;
-use crate::locks::removal::{DropOptions, Lookup, RelationName, find_schema, user_owns_schema};
-use crate::pg::catalog::pg_class::table_of_index;
+use crate::locks::catalog::dependency::Address;
+use crate::locks::catalog::names::{Lookup, RelationName, find_schema};
+use crate::locks::catalog::rights;
+use crate::locks::fallible;
+use crate::locks::statement::nodes;
+use crate::pg::catalog::pg_class::{Class, table_of_index};
 use crate::pg::catalog::pg_inherits::{partition_parent, with_inheritors};
 use crate::pg::storage::lmgr::{LockMode, Object};
 
-/// `RemoveRelations`, with `RangeVarCallbackForDropRelation`.
-pub fn relations(
-    plan: &mut Plan,
-    names: &[RelationName],
-    kinds: &[u8],
-    options: DropOptions,
-) -> Option<()> {
+pub fn objects(plan: &mut Plan, statement: &DropStmt) -> Option<()> {
+    let named = match statement.removeType {
+        ObjectType::OBJECT_SCHEMA => schemas(plan, statement)?,
+        _ => relations(plan, statement)?,
+    };
+    deletion::of_named(plan, &named, statement.behavior)
+}
+
+/// `RemoveRelations`.
+fn relations(plan: &mut Plan, statement: &DropStmt) -> Option<Vec<Address>> {
     let mut named = Vec::new();
-    for name in names {
-        let class = match name.look_up() {
-            Lookup::Found(class) if kinds.contains(&class.kind()) && class.user_may_drop() => class,
-            Lookup::Missing if options.if_exists => continue,
+    // SAFETY: the grammar names each relation by a list of strings.
+    for name in unsafe { nodes(statement.objects).map(|list| RelationName::from_list(list)) } {
+        let class = match name?.look_up() {
+            Lookup::Found(class) if may_drop(&class, statement.removeType) => class,
+            Lookup::Missing if statement.missing_ok => continue,
             _ => return None,
         };
         let table = table_of_index(&class);
-        plan.add_exclusive(table.into_iter().chain(partition_parent(&class)).chain([class.id()]));
+        plan.add_exclusive(table);
+        plan.add_exclusive(partition_parent(&class));
+        plan.add_exclusive([class.id()]);
         if class.kind() == pg_sys::RELKIND_PARTITIONED_INDEX {
             plan.add_exclusive(with_inheritors(table?));
         }
-        named.push(Object::relation(class.id()));
+        fallible::push(&mut named, Object::relation(class.id()).into());
     }
-    deletion::of_named(plan, &named, options.cascade)
+    Some(named)
+}
+
+/// `RangeVarCallbackForDropRelation`.
+fn may_drop(class: &Class, named_as: ObjectType::Type) -> bool {
+    let object_type = match class.kind() {
+        pg_sys::RELKIND_RELATION | pg_sys::RELKIND_PARTITIONED_TABLE => ObjectType::OBJECT_TABLE,
+        pg_sys::RELKIND_INDEX | pg_sys::RELKIND_PARTITIONED_INDEX => ObjectType::OBJECT_INDEX,
+        pg_sys::RELKIND_VIEW => ObjectType::OBJECT_VIEW,
+        pg_sys::RELKIND_MATVIEW => ObjectType::OBJECT_MATVIEW,
+        pg_sys::RELKIND_SEQUENCE => ObjectType::OBJECT_SEQUENCE,
+        pg_sys::RELKIND_FOREIGN_TABLE => ObjectType::OBJECT_FOREIGN_TABLE,
+        _ => return false,
+    };
+    object_type == named_as
+        && (rights::owns(class) || rights::owns_schema(class.row().relnamespace))
 }
 
 /// `RemoveObjects`.
-pub fn schemas(plan: &mut Plan, names: &[&CStr], options: DropOptions) -> Option<()> {
+fn schemas(plan: &mut Plan, statement: &DropStmt) -> Option<Vec<Address>> {
     let mut named = Vec::new();
+    // SAFETY: the grammar names each schema by a string.
+    let names =
+        unsafe { nodes::<pg_sys::String>(statement.objects).map(|name| CStr::from_ptr(name.sval)) };
     for name in names {
         let schema = match find_schema(name) {
-            Some(id) if user_owns_schema(id) => Object { catalog: pg_sys::NamespaceRelationId, id },
-            None if options.if_exists => continue,
+            Some(id) if rights::owns_schema(id) => {
+                Object { catalog: pg_sys::NamespaceRelationId, id }
+            }
+            None if statement.missing_ok => continue,
             _ => return None,
         };
         plan.add(schema, LockMode::AccessExclusive);
-        named.push(schema);
+        fallible::push(&mut named, schema.into());
     }
-    deletion::of_named(plan, &named, options.cascade)
+    Some(named)
 }

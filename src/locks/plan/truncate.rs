@@ -1,10 +1,13 @@
 //! The locks of TRUNCATE.
 
-use pgrx::pg_sys::{self, Oid};
+use pgrx::pg_sys::{self, DropBehavior, Oid, RangeVar, TruncateStmt};
 
 use super::set::Plan;
-use crate::locks::dependency::{indexes_of, owned_sequences};
-use crate::locks::removal::{Lookup, RelationName};
+use crate::locks::catalog::dependency::{indexes_of, owned_sequences};
+use crate::locks::catalog::names::RelationName;
+use crate::locks::catalog::rights;
+use crate::locks::fallible;
+use crate::locks::statement::nodes;
 use crate::pg::catalog::pg_class::{self, Class};
 use crate::pg::catalog::pg_inherits::with_inheritors;
 
@@ -12,60 +15,74 @@ const KINDS: [u8; 3] =
     [pg_sys::RELKIND_RELATION, pg_sys::RELKIND_PARTITIONED_TABLE, pg_sys::RELKIND_FOREIGN_TABLE];
 
 /// `ExecuteTruncate` and `ExecuteTruncateGuts`.
-pub fn tables(
-    plan: &mut Plan,
-    names: &[(RelationName, bool)],
-    cascade: bool,
-    restart_identity: bool,
-) -> Option<()> {
+pub fn tables(plan: &mut Plan, statement: &TruncateStmt) -> Option<()> {
     let mut tables = Vec::new();
-    for (name, with_descendants) in names {
-        let Lookup::Found(class) = name.look_up() else { return None };
-        let (id, kind) = (class.id(), class.kind());
+    // SAFETY: the grammar names each table by a RangeVar.
+    for name in unsafe { nodes::<RangeVar>(statement.relations) } {
+        // SAFETY: as above.
+        let class = unsafe { RelationName::of(name) }.find()?;
+        let (id, kind, has_children) = (class.id(), class.kind(), class.row().relhassubclass);
         add_checked(plan, &mut tables, class)?;
-        if *with_descendants {
+        if !name.inh && kind == pg_sys::RELKIND_PARTITIONED_TABLE {
+            return None;
+        }
+        if name.inh && has_children {
             // These need no right of their own.
             let descendants = with_inheritors(id).into_iter().skip(1).filter_map(Class::find);
             for class in descendants.filter(|class| !is_others_temporary(class)) {
                 plan.add_exclusive([class.id()]);
-                tables.push(class);
+                fallible::push(&mut tables, class);
             }
-        } else if kind == pg_sys::RELKIND_PARTITIONED_TABLE {
-            return None;
         }
     }
+    let cascade = statement.behavior == DropBehavior::DROP_CASCADE;
     if cascade {
-        while let referencing @ [_, ..] = &referencing(&tables)[..] {
-            for &table in referencing {
-                add_checked(plan, &mut tables, Class::find(table)?)?;
-            }
-        }
+        add_referencing(plan, &mut tables)?;
     }
-    if restart_identity {
+    if statement.restart_seqs {
         // `heap_truncate_check_FKs` refuses before any sequence is locked.
         let may_refuse = !cascade && tables.iter().any(Class::may_have_triggers);
         if may_refuse && !referencing(&tables).is_empty() {
             return None;
         }
         for sequence in tables.iter().flat_map(|table| owned_sequences(table.id())) {
-            Class::find(sequence).filter(Class::user_owns)?;
+            Class::find(sequence).filter(rights::owns)?;
             plan.add_exclusive([sequence]);
         }
     }
     for table in tables.iter().filter(|table| table.kind() == pg_sys::RELKIND_RELATION) {
         plan.add_exclusive(table.toast_table());
-        let indexed = table.may_have_indexes().then(|| table.id());
-        plan.add_exclusive(indexed.into_iter().chain(table.toast_table()).flat_map(indexes_of));
+        if table.may_have_indexes() {
+            plan.add_exclusive(indexes_of(table.id()));
+        }
+        if let Some(toast_table) = table.toast_table() {
+            plan.add_exclusive(indexes_of(toast_table));
+        }
     }
     Some(())
 }
 
+/// The tables that CASCADE reaches through foreign keys.
+fn add_referencing(plan: &mut Plan, tables: &mut Vec<Class>) -> Option<()> {
+    loop {
+        let found = referencing(tables);
+        if found.is_empty() {
+            return Some(());
+        }
+        for table in found {
+            add_checked(plan, tables, Class::find(table)?)?;
+        }
+    }
+}
+
+/// `truncate_check_rel` and `truncate_check_perms`.
 fn add_checked(plan: &mut Plan, tables: &mut Vec<Class>, class: Class) -> Option<()> {
-    if !KINDS.contains(&class.kind()) || !class.user_may_truncate() || is_others_temporary(&class) {
+    let has_right = rights::has_any(rights::current_user(), &class, pg_sys::ACL_TRUNCATE as _);
+    if !KINDS.contains(&class.kind()) || !has_right || is_others_temporary(&class) {
         return None;
     }
     plan.add_exclusive([class.id()]);
-    tables.push(class);
+    fallible::push(tables, class);
     Some(())
 }
 
@@ -74,5 +91,5 @@ fn is_others_temporary(class: &Class) -> bool {
 }
 
 fn referencing(tables: &[Class]) -> Vec<Oid> {
-    pg_class::referencing(&tables.iter().map(Class::id).collect::<Vec<_>>())
+    pg_class::referencing(&fallible::collect(tables.iter().map(Class::id)))
 }

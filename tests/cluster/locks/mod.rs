@@ -1,7 +1,10 @@
 //! `lazy_drop.max_lock_stall`. What two or three sessions can show in turn is in `specs/lock_*.spec`.
 
 mod plans;
+mod queueing;
+mod replay;
 mod surroundings;
+mod timing;
 mod waiting;
 
 use harness::{Background, Builder, Cluster, Session};

@@ -49,6 +49,15 @@ impl<'a> Comparison<'a> {
         locks
     }
 
+    fn detaches_a_referenced_partition(&mut self, sql: &str) -> bool {
+        let Some((_, rest)) = sql.split_once("DETACH PARTITION ") else { return false };
+        let partition = rest.split(" --").next().unwrap();
+        self.observer.holds(&format!(
+            "SELECT count(*) > 0 FROM pg_constraint
+             WHERE confrelid = '{partition}'::regclass AND conparentid <> 0"
+        ))
+    }
+
     /// Returns false if stock refuses the statement. Then only the errors can be compared.
     #[track_caller]
     fn check(&mut self, mut session: Session, sql: &str) -> (bool, Session) {
@@ -74,9 +83,22 @@ impl<'a> Comparison<'a> {
                     .collect()
             };
             let mut surplus = only_in(&beforehand, &by_core);
-            // What DETACH's check of a foreign key reads depends on the planner and on caches.
-            surplus.retain(|lock| !(sql.contains("DETACH") && lock.starts_with(MODES[0])));
-            let missed = only_in(&by_core, &beforehand);
+            let mut missed = only_in(&by_core, &beforehand);
+            if self.detaches_a_referenced_partition(sql) {
+                // It scans the referencing table before it takes the rest. `timing` compares those.
+                surplus.retain(|lock| !lock.starts_with("ShareLock"));
+                missed.clear();
+            } else if sql.contains("DETACH") {
+                // Which minor releases lock what a new dependency refers to varies.
+                surplus.retain(|lock| !lock.starts_with(MODES[0]));
+            } else if !sql.starts_with("DROP") && !sql.starts_with("TRUNCATE") {
+                // For these the plan is the tables, and nothing that only their locks lead to.
+                missed.retain(|lock| {
+                    let is_of_table =
+                        ["table", "view"].iter().any(|kind| lock.contains(&format!(" on {kind} ")));
+                    is_of_table && (sql.starts_with("LOCK") || !lock.starts_with(MODES[0]))
+                });
+            }
             assert!(
                 missed.is_empty() && surplus.is_empty(),
                 "{sql}\nmissed: {missed:#?}\nsurplus: {surplus:#?}"
@@ -162,6 +184,13 @@ const SHAPES: &str = r#"
     CREATE EXTENSION pg_stat_statements SCHEMA "Odd Schema";
     CREATE FOREIGN DATA WRAPPER wrapper;
     CREATE SERVER server FOREIGN DATA WRAPPER wrapper;
+    CREATE TABLE loose_parent ();
+    CREATE MATERIALIZED VIEW constant AS SELECT;
+    CREATE TABLE keyless (id int) PARTITION BY LIST (id);
+    CREATE VIEW over_many AS WITH w AS (TABLE ONLY base)
+        SELECT (SELECT id FROM over_source) FROM w, keyless WHERE EXISTS (TABLE constant);
+    CREATE TABLE keyless_rest PARTITION OF keyless DEFAULT PARTITION BY LIST (id);
+    CREATE TABLE keyless_rest_1 PARTITION OF keyless_rest DEFAULT;
     CREATE TABLE spread (id int) PARTITION BY LIST (id);
     CREATE FOREIGN TABLE remote PARTITION OF spread FOR VALUES IN (1) SERVER server;
 "#;
@@ -217,6 +246,50 @@ const ACCEPTED: &[&str] = &[
     "ALTER TABLE customers DETACH PARTITION customers_2",
     "ALTER TABLE customers_2 DETACH PARTITION customers_2b",
     "ALTER TABLE spread DETACH PARTITION remote",
+    "LOCK plain, ONLY base, mixin",
+    "LOCK events IN ROW EXCLUSIVE MODE",
+    "LOCK over_view IN SHARE MODE",
+    "LOCK over_many IN EXCLUSIVE MODE",
+    "ALTER TABLE events ADD added int",
+    "ALTER TABLE base ADD added int REFERENCES customers, ALTER id SET DEFAULT 1",
+    "ALTER TABLE base ADD IF NOT EXISTS id int REFERENCES customers",
+    "ALTER TABLE ONLY base ALTER id SET STATISTICS 10",
+    "ALTER TABLE base ALTER id SET STATISTICS 10",
+    "ALTER TABLE base ADD CHECK (id > 0) NOT VALID",
+    "ALTER TABLE mixin ALTER body SET NOT NULL",
+    "ALTER TABLE mixin ALTER body SET STORAGE MAIN",
+    "ALTER TABLE events ALTER kind TYPE bigint",
+    "ALTER TABLE events DROP kind",
+    "ALTER TABLE ONLY mixin DROP body",
+    "ALTER TABLE source DROP id CASCADE",
+    "ALTER TABLE events DROP CONSTRAINT events_customer_fkey",
+    "ALTER TABLE ONLY kinds DROP CONSTRAINT kinds_pkey CASCADE",
+    "ALTER TABLE base DROP CONSTRAINT IF EXISTS missing",
+    "ALTER TABLE events ADD FOREIGN KEY (id) REFERENCES tree",
+    "ALTER TABLE events OWNER TO CURRENT_USER",
+    "ALTER TABLE base SET (fillfactor = 50)",
+    "ALTER TABLE rich DISABLE TRIGGER rich_trigger",
+    "ALTER TABLE plain INHERIT loose_parent",
+    "ALTER INDEX rich_body SET (fillfactor = 50)",
+    "ALTER VIEW over_source ALTER id SET DEFAULT 1",
+    "ALTER TABLE events RENAME TO renamed",
+    "ALTER TABLE base RENAME id TO renamed",
+    "ALTER TABLE events RENAME CONSTRAINT events_pkey TO renamed",
+    "ALTER INDEX rich_body RENAME TO renamed",
+    "ALTER TABLE rich_body RENAME TO renamed",
+    "ALTER INDEX plain RENAME TO renamed",
+    "ALTER SEQUENCE counter RENAME TO renamed",
+    "ALTER TABLE rich SET SCHEMA empty",
+    "ALTER MATERIALIZED VIEW stored SET SCHEMA empty",
+    "CREATE TABLE new PARTITION OF customers FOR VALUES FROM (20) TO (30)",
+    "CREATE TABLE IF NOT EXISTS events_1 PARTITION OF events FOR VALUES FROM (0) TO (10)",
+    "CREATE FOREIGN TABLE new PARTITION OF spread DEFAULT SERVER server",
+    "CREATE TABLE new PARTITION OF keyless FOR VALUES IN (1)",
+    "ALTER TABLE keyless ATTACH PARTITION plain FOR VALUES IN (1)",
+    "ALTER TABLE spread ATTACH PARTITION keyless FOR VALUES IN (2)",
+    "REFRESH MATERIALIZED VIEW stored",
+    "REINDEX (VERBOSE, CONCURRENTLY false) INDEX rich_body",
+    "CLUSTER rich USING rich_pkey",
 ];
 
 const REFUSED: &[&str] = &[
@@ -239,6 +312,19 @@ const REFUSED: &[&str] = &[
     "ALTER TABLE plain DETACH PARTITION events_1",
     "ALTER TABLE events DETACH PARTITION plain",
     "ALTER TABLE events DETACH PARTITION missing",
+    "LOCK plain, stored",
+    "ALTER TABLE missing ADD added int",
+    "ALTER VIEW plain RENAME TO renamed",
+    "ALTER TABLE events_1 DROP kind",
+    "ALTER TABLE kinds DROP CONSTRAINT kinds_pkey",
+    "ALTER TABLE plain ADD FOREIGN KEY (id) REFERENCES missing",
+    "ALTER TABLE plain SET SCHEMA nowhere",
+    "ALTER TABLE events ATTACH PARTITION events_1 DEFAULT",
+    "CREATE TABLE nowhere.new PARTITION OF events DEFAULT",
+    "CREATE TABLE new PARTITION OF plain DEFAULT",
+    "REFRESH MATERIALIZED VIEW plain",
+    "REINDEX INDEX events_kind",
+    "CLUSTER plain",
 ];
 
 #[test]
@@ -345,6 +431,12 @@ fn nothing_is_locked_without_a_right_to_it() {
          CREATE TABLE closed.own ();
          CREATE TABLE own (id int) PARTITION BY LIST (id);
          GRANT TRUNCATE ON theirs.shared, theirs.counted TO guest;
+         CREATE MATERIALIZED VIEW theirs.stored AS SELECT;
+         CREATE UNIQUE INDEX plain_index ON theirs.counted (id);
+         CREATE VIEW as_owner AS TABLE theirs.part;
+         CREATE VIEW as_invoker WITH (security_invoker) AS TABLE theirs.part;
+         GRANT UPDATE ON as_owner, as_invoker TO guest;
+         GRANT SELECT ON theirs.private TO guest;
          ALTER TABLE own OWNER TO guest;
          ALTER TABLE closed.own OWNER TO guest",
     );
@@ -361,6 +453,18 @@ fn nothing_is_locked_without_a_right_to_it() {
         ("TRUNCATE theirs.counted RESTART IDENTITY", Some("table theirs.counted")),
         ("ALTER TABLE theirs.private DETACH PARTITION theirs.part", None),
         ("ALTER TABLE own DETACH PARTITION theirs.part", Some("table own")),
+        ("ALTER TABLE own ATTACH PARTITION theirs.counted DEFAULT", Some("table own")),
+        ("ALTER TABLE own ADD FOREIGN KEY (id) REFERENCES theirs.shared", Some("table own")),
+        ("ALTER TABLE theirs.shared ADD added int", None),
+        ("ALTER TABLE theirs.shared RENAME id TO renamed", None),
+        ("ALTER TABLE theirs.shared SET SCHEMA public", None),
+        ("ALTER TABLE own RENAME TO renamed", None),
+        ("CREATE TABLE new PARTITION OF own DEFAULT", None),
+        ("REFRESH MATERIALIZED VIEW theirs.stored", None),
+        ("REINDEX INDEX theirs.plain_index", None),
+        ("CLUSTER theirs.counted USING plain_index", None),
+        ("BEGIN; LOCK theirs.private IN ROW SHARE MODE", None),
+        ("BEGIN; LOCK as_invoker", Some("view as_invoker")),
     ] {
         let fault = db.stop_at("locked");
         let statement = db.try_connect("postgres", "guest").unwrap().spawn(sql);
@@ -369,5 +473,7 @@ fn nothing_is_locked_without_a_right_to_it() {
         fault.release();
         statement.finish().expect_err(sql);
     }
+    let guest = db.try_connect("postgres", "guest").unwrap();
+    assert!(comparison.check(guest, "LOCK as_owner").0);
     db.check();
 }

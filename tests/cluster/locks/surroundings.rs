@@ -83,7 +83,7 @@ fn a_standby_holds_the_locks_of_the_winning_try_and_of_no_other() {
 }
 
 #[test]
-fn debian_pg_partman_retention_keeps_no_one_waiting() {
+fn debian_pg_partman_keeps_no_one_waiting() {
     let db = cluster().start();
     pause(&db);
     db.run(
@@ -103,5 +103,15 @@ fn debian_pg_partman_retention_keeps_no_one_waiting() {
     wait_for_grave(&db, "events_p0", "waiting");
     wait_for_grave(&db, "events_p10", "waiting");
     assert_eq!(db.connect().run("SELECT min(id), count(*) FROM events"), ["20|27"]);
+
+    // A night with nothing to drop, and with partitions to attach.
+    db.run("UPDATE part_config SET retention = NULL; INSERT INTO events VALUES (75)");
+    report.run("BEGIN; SELECT count(*) FROM events");
+    let maintenance = waiting(&db, db.connect(), "CALL run_maintenance_proc()");
+    db.connect().spawn("SELECT count(*) FROM events").finish().unwrap();
+    assert!(!maintenance.is_finished());
+    report.run("COMMIT");
+    maintenance.finish().unwrap();
+    db.run("TABLE events_p110");
     db.check();
 }

@@ -136,15 +136,47 @@ fn with_endless_tries() -> Builder {
 }
 
 #[test]
-fn a_try_lets_go_before_anyone_finds_a_deadlock_in_it() {
+fn a_try_lets_go_before_anyone_finds_a_deadlock_in_it_and_is_repeated_once_all_is_free() {
     let db = cluster().set("lazy_drop.max_lock_stall", "1h").set("deadlock_timeout", "2s").start();
     db.run("CREATE TABLE a (); CREATE TABLE b ()");
     let (truncate, mut late) =
         holding_one_and_queued(&db, db.connect(), "TRUNCATE a, b", ["a", "b"]);
     late.run("TABLE a; COMMIT");
-    assert!(!truncate.is_finished());
-    db.run(&format!("SELECT pg_cancel_backend({})", truncate.pid));
-    assert_eq!(truncate.finish().unwrap_err().code, "57014");
+    // The pause between two tries is hours long here.
+    truncate.finish().unwrap();
+    db.check();
+}
+
+#[test]
+fn a_try_meets_the_busy_partition_before_it_takes_the_free_ones() {
+    let db = with_endless_tries().start();
+    db.run("CREATE TABLE t (id int PRIMARY KEY) PARTITION BY LIST (id)");
+    let partition = |id| format!("CREATE TABLE t{id} PARTITION OF t FOR VALUES IN ({id});");
+    db.run(&(0..20).map(partition).collect::<String>());
+    let (truncate, mut late) =
+        holding_one_and_queued(&db, db.connect(), "TRUNCATE t", ["t", "t19"]);
+    let held = db.connect().run(&format!(
+        "SELECT relation::regclass FROM pg_locks WHERE pid = {} AND granted AND relation >= 16384",
+        truncate.pid
+    ));
+    assert_eq!(held, ["t"]);
+    late.run("COMMIT");
+    truncate.finish().unwrap();
+    db.check();
+}
+
+#[test]
+fn a_lock_that_comes_free_just_before_lock_timeout_is_taken() {
+    let db = cluster().start();
+    db.run("CREATE TABLE t ()");
+    let mut report = holding(&db, "TABLE t");
+    let fault = db.stop_at("lock_pause");
+    let drop = holding(&db, "SET lock_timeout = '1s'").spawn("DROP TABLE t; COMMIT");
+    fault.reached();
+    report.run("COMMIT");
+    db.run("SELECT pg_sleep(1) -- the rest of lock_timeout");
+    fault.release();
+    drop.finish().unwrap();
     db.check();
 }
 
@@ -199,6 +231,32 @@ fn every_end_of_a_wait_gives_stocks_error_and_leaves_a_sound_session() {
     db.check();
 }
 
+/// Of the tested builds, only Debian's has translations.
+#[test]
+fn debian_translated_errors_are_stocks_in_any_encoding() {
+    let mut db = cluster().set("lc_messages", "C.UTF-8").env("LANGUAGE", "de").create();
+    // The tests' private copy of the installation leaves the translations out.
+    let translations = db.installation.pg_config("--localedir");
+    if !std::fs::exists(&translations).unwrap() {
+        std::os::unix::fs::symlink("/usr/share/locale", translations).unwrap();
+    }
+    db.start();
+    db.run("CREATE EXTENSION lazy_drop");
+    db.run("CREATE DATABASE japanese TEMPLATE template0 ENCODING 'EUC_JP' LOCALE 'C'");
+    let mut report = db.connect_to("japanese");
+    report.run_each(&["CREATE TABLE t ()", "BEGIN; TABLE t"]);
+    for limit in ["lock_timeout = 200", "statement_timeout = 200"] {
+        let [stock, lazy] = [0, 50].map(|stall| {
+            let mut session = db.connect_to("japanese");
+            session.run(&format!("SET lazy_drop.max_lock_stall = {stall}; SET {limit}"));
+            session.error("DROP TABLE t")
+        });
+        assert!(stock.message.contains("Zeitüberschreitung"), "{stock:?}");
+        assert_eq!(lazy, stock);
+    }
+    assert!(retries(&db) > 0);
+}
+
 #[test]
 fn lock_timeout_still_holds_after_it_has_joined_the_queue() {
     let db = cluster().set("log_lock_waits", "on").start();
@@ -232,7 +290,7 @@ fn names_and_rights_are_looked_at_again_after_a_wait_in_the_queue() {
     ] {
         let (truncate, mut late) = holding_one_and_queued(&db, job(), "TRUNCATE a, b", ["a", "b"]);
         let fault = db.stop_at("locked");
-        late.run(&format!("{change}; COMMIT"));
+        late.run(&format!("SET lazy_drop.max_lock_stall = 0; {change}; COMMIT"));
         assert_eq!(locked(fault.reached()), expected);
         fault.release();
         assert_eq!(truncate.finish().is_ok(), succeeds);
@@ -255,6 +313,7 @@ fn a_refusal_does_not_wait_for_locks_that_core_would_never_ask_for() {
     assert_eq!(truncate.finish().unwrap_err().code, "0A000");
     let read_only = db.connect().spawn("BEGIN READ ONLY; DROP TABLE follower");
     assert_eq!(read_only.finish().unwrap_err().code, "25006");
+    assert_eq!(db.connect().spawn("LOCK follower").finish().unwrap_err().code, "25P01");
     assert_eq!(retries(&db), 0);
     db.check();
 }

@@ -4,10 +4,11 @@ use std::ffi::CStr;
 
 use pgrx::pg_sys::{self, DependencyType, Oid};
 
+use crate::locks::fallible;
 use crate::pg::access::genam::{CatalogIndex, Row};
 use crate::pg::catalog::indexing::{
     ATTRDEF_BY_OID, CONSTRAINT_BY_OID, DEPEND_BY_DEPENDENT, DEPEND_BY_REFERENCED, INDEX_BY_TABLE,
-    PG_CONSTRAINT, PG_TRIGGER, POLICY_BY_OID, REWRITE_BY_OID, STATISTIC_EXT_BY_OID, TRIGGER_BY_OID,
+    PG_TRIGGER, POLICY_BY_OID, REWRITE_BY_OID, STATISTIC_EXT_BY_OID, TRIGGER_BY_OID,
     TRIGGER_BY_TABLE,
 };
 use crate::pg::storage::lmgr::{LockMode, Object};
@@ -79,6 +80,10 @@ impl Dependency {
 }
 
 impl Address {
+    pub fn column(table: Oid, number: i16) -> Self {
+        Self { column: number.into(), ..Object::relation(table).into() }
+    }
+
     pub fn object(self) -> Object {
         Object { catalog: self.catalog, id: self.id }
     }
@@ -130,7 +135,9 @@ pub fn indexes_of(table: Oid) -> Vec<Oid> {
 
 pub fn owned_sequences(table: Oid) -> Vec<Oid> {
     // SAFETY: the caller is in a transaction, and the list of OIDs is copied at once.
-    unsafe { cells(pg_sys::getOwnedSequences(table)).iter().map(|cell| cell.oid_value).collect() }
+    unsafe {
+        fallible::collect(cells(pg_sys::getOwnedSequences(table)).iter().map(|cell| cell.oid_value))
+    }
 }
 
 /// The triggers that `DropClonedTriggersFromPartition` drops.
@@ -139,37 +146,4 @@ pub fn cloned_triggers(partition: Oid) -> Vec<Object> {
         let is_clone = row.oid(c"tgparentid").is_some() && row.oid(c"tgconstrrelid").is_none();
         row.oid(c"oid").filter(|_| is_clone).map(|id| Object { catalog: PG_TRIGGER, id })
     })
-}
-
-pub struct ForeignKey {
-    pub constraint: Object,
-    /// The foreign key of a partitioned table, at either end, from which this one was made.
-    pub parent: Option<Oid>,
-    pub from: Oid,
-    pub to: Oid,
-    /// The unique index of `to`.
-    pub index: Oid,
-}
-
-/// The foreign keys from and to a table. pg_constraint has no index for the second kind, but each
-/// depends on the columns at both its ends.
-pub fn foreign_keys(table: Oid) -> Vec<ForeignKey> {
-    let mut constraints: Vec<_> = (Address::from(Object::relation(table)).dependents().iter())
-        .map(|row| row.dependent.object())
-        .filter(|object| object.catalog == PG_CONSTRAINT)
-        .collect();
-    constraints.sort_by_key(|constraint| constraint.id.to_u32());
-    constraints.dedup();
-    let read = |constraint: Object| {
-        CONSTRAINT_BY_OID.scan([constraint.id], |row| {
-            Some(ForeignKey {
-                constraint,
-                parent: row.oid(c"conparentid"),
-                from: row.oid(c"conrelid")?,
-                to: row.oid(c"confrelid")?,
-                index: row.oid(c"conindid")?,
-            })
-        })
-    };
-    constraints.into_iter().flat_map(read).collect()
 }
