@@ -26,7 +26,7 @@ guard invariants::under_minimal_wal_a_savepoint_rollback_is_left_to_core src/dro
 guard fallbacks::a_sequence_that_someone_still_reads_is_left_to_core src/drop/handover.rs \
     'readers::may_remain(ending)' 'false'
 guard faults::error src/drop/handover.rs \
-    'attempt(|| offer(deletes, labels(), ending))' 'Some(offer(deletes, labels(), ending))'
+    'attempt(|| offer(deletes, ending))' 'Some(offer(deletes, ending))'
 guard disk::a_table_that_takes_most_of_its_tablespace_is_reloaded_while_paused crates/graveyard/src/room.rs \
     'if free < reserve {' 'if false {'
 guard configurations::a_file_with_a_second_link_keeps_its_contents crates/disk/src/shrinking.rs \

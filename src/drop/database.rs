@@ -13,7 +13,7 @@ use graveyard::fallback::Fallback;
 use graveyard::grave::{Grave, Phase};
 use pgrx::pg_sys::Oid;
 
-use super::outcome::{self, Refusal};
+use super::outcome;
 use crate::events::event::Event;
 use crate::monitoring::label::{Cause, Label};
 use crate::pg::Locator;
@@ -23,7 +23,7 @@ use crate::pg::storage::smgr;
 use crate::pg::utility::Command;
 use crate::pg::utils::elog::contain;
 use crate::pg::utils::local::Local;
-use crate::pg::utils::{miscinit, process};
+use crate::pg::utils::miscinit;
 use crate::storage::{files, shared, trash};
 use crate::{fault, settings};
 
@@ -76,9 +76,7 @@ impl Links {
         let find = |tablespace| big_files(Locator { tablespace, database, number: 0 });
         let (mut graves, paths): (Vec<_>, Vec<_>) =
             tablespaces.into_iter().filter_map(find).unzip();
-        let check = |offer| {
-            shared::read(|graveyard| graveyard.check(&offer, process::now(), &settings::current()))
-        };
+        let check = |offer| shared::check(&offer);
         let refusal = files::offer(graves.clone()).map_or(Err(Fallback::Error), check).err();
         if refusal.is_none() {
             graves.iter_mut().zip(paths).for_each(|(grave, paths)| link(grave, &paths));
@@ -89,15 +87,11 @@ impl Links {
 
     /// For when core has removed the database's own names.
     pub fn hand_over(self, label: Label) {
-        let labels = vec![label; self.graves.len()];
         match self.refusal {
             _ if self.graves.is_empty() => {}
             Some(Fallback::NoWorker) if label.cause == Cause::Replay => {}
-            Some(reason) => outcome::left_to_core(&self.graves, &labels, Refusal::Fallback(reason)),
-            None => {
-                outcome::deferred(&self.graves, &labels);
-                shared::admit_reaped(&self.graves, &labels).into_iter().for_each(trash::free);
-            }
+            Some(reason) => outcome::left_to_core(&self.graves, |_| label, reason.into()),
+            None => outcome::hand_over_trash(&self.graves, label),
         }
     }
 }

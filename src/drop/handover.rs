@@ -5,13 +5,13 @@
 
 use std::io;
 
-use graveyard::admission::Offer;
 use graveyard::fallback::{self, Fallback};
-use graveyard::grave::Record;
+use graveyard::grave::{Grave, Record};
 
 use super::outcome::{self, Refusal};
 use super::{labels, readers};
 use crate::events::event::Ending;
+use crate::monitoring::history::{self, Drops};
 use crate::monitoring::label::Label;
 use crate::monitoring::stats::warn_of_error;
 use crate::pg::Locator;
@@ -25,6 +25,10 @@ use crate::{fault, settings};
 impl Ending {
     fn is_commit(self) -> bool {
         self == Self::Commit
+    }
+
+    fn label_of(self, grave: &Grave) -> Label {
+        labels::find(grave.locator, self.is_commit())
     }
 
     /// Whether core's list holds nothing that must stay on it.
@@ -41,39 +45,31 @@ pub fn run(ending: Ending) {
 }
 
 fn hand_over(deletes: &[Locator], ending: Ending) {
-    let labels = || {
-        deletes.iter().map(|&locator| labels::find(locator, ending.is_commit())).collect::<Vec<_>>()
-    };
     let has_claims = ending.is_commit() && claimant().has_claims();
-    let outcome = match () {
-        () if !settings::enabled() => Err(Refusal::Because("lazy_drop.enabled is off")),
-        () if !settings::defer_drops() && !has_claims => {
-            Err(Refusal::Because("lazy_drop.defer_drops is off"))
-        }
-        () => attempt(|| offer(deletes, labels(), ending))
-            .unwrap_or(Err(Fallback::Error))
-            .map_err(Refusal::Fallback),
+    let admitted = if !settings::enabled() {
+        Err(Refusal::Because("lazy_drop.enabled is off"))
+    } else if !settings::defer_drops() && !has_claims {
+        Err(Refusal::Because("lazy_drop.defer_drops is off"))
+    } else {
+        attempt(|| offer(deletes, ending)).unwrap_or(Err(Fallback::Error.into()))
     };
-    if outcome.is_ok() {
+    if admitted.is_ok() {
         #[cfg(feature = "fault_points")]
         attempt(|| fault::point("admitted"));
         forget(deletes, ending);
     }
     attempt(|| {
         if has_claims {
-            claimant().after_hand_over(outcome.as_ref().err().map(|refusal| refusal.reason()));
+            claimant().after_hand_over(admitted.as_ref().err().map(|refusal| refusal.reason()));
         }
-        match outcome {
-            Ok((offer, labels)) => outcome::deferred(offer.graves(), &labels),
+        match admitted {
+            Ok(drops) => outcome::log(&drops, history::DEFERRED),
             Err(_) if !settings::enabled() && !settings::log_drops() => {}
             Err(refusal) => {
                 let measure =
                     |&locator| files::measure(locator).unwrap_or(files::grave_of(locator));
-                outcome::left_to_core(
-                    &Vec::from_iter(deletes.iter().map(measure)),
-                    &labels(),
-                    refusal,
-                )
+                let graves: Vec<_> = deletes.iter().map(measure).collect();
+                outcome::left_to_core(&graves, |grave| ending.label_of(grave), refusal)
             }
         }
     });
@@ -87,14 +83,10 @@ fn attempt<T>(step: impl FnOnce() -> T) -> Option<T> {
     contain(step).map_err(|error| contain(|| warn(error))).ok()
 }
 
-fn offer(
-    deletes: &[Locator],
-    labels: Vec<Label>,
-    ending: Ending,
-) -> Result<(Offer, Vec<Label>), Fallback> {
+fn offer(deletes: &[Locator], ending: Ending) -> Result<Drops, Refusal> {
     let record = record_of(ending)?;
     if readers::may_remain(ending) {
-        return Err(Fallback::InUse);
+        return Err(Fallback::InUse.into());
     }
     fault::point("ended");
     // If a file is missing, core's own warning should say so.
@@ -107,17 +99,19 @@ fn offer(
     if !ending.can_forget_all()
         && !fallback::forgetting_singly_pays(deletes.len(), offer.bytes(), bufmgr::size())
     {
-        return Err(Fallback::TooMany);
+        return Err(Fallback::TooMany.into());
     }
     // Core does not flush an abort record, yet a crash must find it. For a small table that is left
     // to the worker, so that tests which roll back stay fast.
     if !ending.is_commit() && offer.bytes() >= files::SMALL {
         xlog::flush(record.end);
     }
+    let mut drops = Drops::new(offer.graves(), |grave| ending.label_of(grave), history::DEFERRED);
     fault::point("measured");
     // SAFETY: `record` deletes these, core is about to be told to leave them alone, and the tests
     // above have ruled out every later reader.
-    unsafe { shared::admit(&offer, &labels, record) }.map(|()| (offer, labels))
+    unsafe { shared::admit(&offer, &mut drops, record) }?;
+    Ok(drops)
 }
 
 fn record_of(ending: Ending) -> Result<Record, Fallback> {

@@ -3,14 +3,14 @@
 use graveyard::fallback::Fallback;
 use graveyard::grave::Grave;
 
-use crate::monitoring::history::{self, Drops};
+use crate::monitoring::history::{self, Drops, LabelledGrave};
 use crate::monitoring::label::Label;
 use crate::monitoring::stats;
 use crate::pg::Locator;
 use crate::pg::storage::smgr;
 use crate::pg::utils::elog::Report;
 use crate::settings;
-use crate::storage::{files, shared, space};
+use crate::storage::{files, shared, space, trash};
 
 /// Why core frees something itself.
 #[derive(Clone, Copy, PartialEq)]
@@ -18,6 +18,12 @@ pub enum Refusal {
     Fallback(Fallback),
     /// No counter counts these.
     Because(&'static str),
+}
+
+impl From<Fallback> for Refusal {
+    fn from(reason: Fallback) -> Self {
+        Self::Fallback(reason)
+    }
 }
 
 impl Refusal {
@@ -29,18 +35,21 @@ impl Refusal {
     }
 }
 
-pub fn left_to_core(graves: &[Grave], labels: &[Label], refusal: Refusal) {
+pub fn left_to_core(graves: &[Grave], label_of: impl Fn(&Grave) -> Label, refusal: Refusal) {
     if let Refusal::Fallback(reason) = refusal {
         count(reason, graves);
     }
+    let mut drops = Drops::new(graves, label_of, refusal.reason());
     if settings::enabled() {
-        shared::add_to_history(&Drops::new(graves, labels, refusal.reason(), false), graves);
+        shared::add_to_history(&mut drops);
     }
-    log(graves, labels, &format!("not deferred because {}", refusal.reason()));
+    log(&drops, &format!("not deferred because {}", refusal.reason()));
 }
 
-pub fn deferred(graves: &[Grave], labels: &[Label]) {
-    log(graves, labels, history::DEFERRED);
+/// Leaves graves of which only files in the trash are left to the worker, or else frees them.
+pub fn hand_over_trash(graves: &[Grave], label: Label) {
+    log(&Drops::new(graves, |_| label, history::DEFERRED), history::DEFERRED);
+    shared::admit_reaped(graves, label).into_iter().for_each(trash::free);
 }
 
 pub fn count(reason: Fallback, graves: &[Grave]) {
@@ -59,23 +68,22 @@ fn shortage(graves: &[Grave]) -> Option<String> {
     shared::read(|graveyard| offer.shortage(graveyard.pending(), &settings)).map(space::describe)
 }
 
-fn log(graves: &[Grave], labels: &[Label], verdict: &str) {
+pub fn log(drops: &Drops, verdict: &str) {
     const MOST_NAMES: usize = 20;
-    let bytes = graves.iter().map(|grave| grave.bytes).sum();
+    let (graves, bytes) = (&drops.graves, drops.bytes());
     if !settings::log_drops() && !settings::is_logged_for_size(bytes) {
         return;
     }
-    let describe = |(grave, label): (&Grave, &Label)| {
+    let describe = |LabelledGrave { grave, label, .. }: &LabelledGrave| {
         let name = label.names.map(|names| [b" ", &*names.of_relation().quoted()].concat());
         let (cause, place) = (label.cause.name().unwrap_or("drop"), place(grave.locator));
         [cause.as_bytes(), &name.unwrap_or_default(), b" in ", place.as_bytes()].concat()
     };
-    let mut lines: Vec<_> =
-        graves.iter().zip(labels).rev().take(MOST_NAMES).map(describe).collect();
+    let mut lines: Vec<_> = graves.iter().rev().take(MOST_NAMES).map(describe).collect();
     if graves.len() > MOST_NAMES {
         lines.push(format!("and {} more", graves.len() - MOST_NAMES).into());
     }
-    if let Some(Label { xid: xid @ 1.., .. }) = labels.first() {
+    if let Some(xid) = graves.first().map(|first| first.label.xid).filter(|&xid| xid != 0) {
         lines.push(format!("Transaction {xid}.").into());
     }
     Report::new(format!("lazy_drop: {}, {verdict}", history::size(graves.len(), bytes)))

@@ -19,7 +19,6 @@ use crate::pg::access::rmgr::{self, Manager, Redo};
 use crate::pg::storage::{bufmgr, smgr};
 use crate::pg::utils::elog::guarded;
 use crate::pg::utils::local::Local;
-use crate::pg::utils::process;
 use crate::pg::{BLOCK, Locator, Lsn};
 use crate::storage::reaping::Reaping;
 use crate::storage::{files, shared, trash};
@@ -126,7 +125,7 @@ fn prepare_for(deletes: &[Locator], xid: u32, record_end: Lsn) {
         Err(reason) => Refusal::Fallback(reason),
     };
     if !graves.is_empty() {
-        outcome::left_to_core(&graves, &vec![label; graves.len()], refusal);
+        outcome::left_to_core(&graves, |_| label, refusal);
     }
 }
 
@@ -148,7 +147,7 @@ fn leave_big_files_to_worker(
         return Ok(false);
     }
     let offer = files::offer(big.clone()).map_err(|_| Fallback::Error)?;
-    shared::read(|graveyard| graveyard.check(&offer, process::now(), &settings::current()))?;
+    shared::check(&offer)?;
 
     // SAFETY: the record deletes these, and its replay comes next.
     let mut reaping = unsafe { Reaping::begin(big.iter(), record_end) };
@@ -159,9 +158,7 @@ fn leave_big_files_to_worker(
         .filter_map(|&grave| reaping.rename(grave))
         .inspect(|_| fault::point("replay_renamed"));
     let trash: Vec<_> = renamed.map(|reaped| reaped.trash).collect();
-    let labels = vec![label; trash.len()];
     Counter::GravesReaped.add(trash.len() as u64);
-    outcome::deferred(&trash, &labels);
-    shared::admit_reaped(&trash, &labels).into_iter().for_each(trash::free);
+    outcome::hand_over_trash(&trash, label);
     Ok(true)
 }

@@ -19,7 +19,8 @@ const LOGGED: usize = CLASSES.len() + 1;
 pub const ENTRIES: usize = (LOGGED + 1) * RING;
 
 pub const DEFERRED: &str = "deferred";
-const KEPT: &str = "kept";
+/// The outcome of a table whose files a feature has claimed.
+const CLAIMED: &str = "kept";
 
 #[derive(Clone, Copy)]
 pub struct Entry {
@@ -42,49 +43,56 @@ struct Link {
     serial: u32,
 }
 
-/// A grave's links to its table and its transaction.
+/// Leads from a grave to the entries that count it.
 #[derive(Clone, Copy, Default)]
-pub struct Ticket([Link; 2]);
+pub struct Ticket {
+    table: Link,
+    transaction: Link,
+}
 
 /// One transaction's drops, summed up outside the lock.
 pub struct Drops {
-    tables: Vec<Entry>,
-    /// For each grave.
-    table_of: Vec<(usize, bool)>,
-    is_logged: bool,
+    pub graves: Vec<LabelledGrave>,
+    tables: Vec<(Entry, Link)>,
+}
+
+pub struct LabelledGrave {
+    pub grave: Grave,
+    pub label: Label,
+    /// Its place among the tables of the drop.
+    table: usize,
 }
 
 impl Entry {
     fn new(grave: &Grave, label: Label, outcome: &'static str) -> Self {
-        let (database, dropped_at) = (grave.locator.database, grave.dropped_at);
-        let freed_at = (outcome != DEFERRED).then_some(dropped_at);
-        let (bytes, relations, graves_left, serial) = (0, 0, 0, 0);
         Self {
             label,
-            database,
-            bytes,
+            database: grave.locator.database,
+            bytes: 0,
             outcome,
-            dropped_at,
-            freed_at,
-            relations,
-            graves_left,
-            serial,
+            dropped_at: grave.dropped_at,
+            freed_at: (outcome != DEFERRED).then_some(grave.dropped_at),
+            relations: 0,
+            graves_left: 0,
+            serial: 0,
         }
+    }
+
+    fn count(&mut self, grave: &Grave) {
+        self.bytes += grave.bytes;
+        self.relations += 1;
+        self.graves_left += 1;
     }
 
     /// Says that the space of a logged transaction is back.
     pub fn log_freed(&self) {
         let seconds = (self.freed_at.unwrap_or_default() - self.dropped_at) as f64 / 1e6;
         let size = size(self.relations as usize, self.bytes);
-        let xid = if self.label.xid == 0 {
-            String::new()
-        } else {
-            format!("Transaction {}, in database", self.label.xid)
+        let origin = match self.label.xid {
+            0 => format!("In database {}.", self.database),
+            xid => format!("Transaction {xid}, in database {}.", self.database),
         };
-        let origin = if xid.is_empty() { "In database" } else { &xid };
-        Report::new(format!("lazy_drop: {size}, freed after {seconds:.3} s"))
-            .detail(format!("{origin} {}.", self.database))
-            .log();
+        Report::new(format!("lazy_drop: {size}, freed after {seconds:.3} s")).detail(origin).log();
     }
 }
 
@@ -95,27 +103,33 @@ pub fn size(relations: usize, bytes: u64) -> String {
 
 impl Drops {
     /// Graves whose table is not known share a row.
-    pub fn new(graves: &[Grave], labels: &[Label], outcome: &'static str, is_logged: bool) -> Self {
+    pub fn new(
+        graves: &[Grave],
+        label_of: impl Fn(&Grave) -> Label,
+        outcome: &'static str,
+    ) -> Self {
         let (mut tables, mut places) = (Vec::new(), FxHashMap::default());
-        let add = |(grave, label): (&Grave, &Label)| {
+        let add = |&grave: &Grave| {
+            let label = label_of(&grave);
             let key = (label.names.map(|names| names.table_oid), label.xid);
-            let place = match graves.len() {
-                1 => 0,
-                _ => *places.entry(key).or_insert(tables.len()),
-            };
-            if place == tables.len() {
-                tables.push(Entry::new(grave, *label, outcome));
+            // A lone grave is spared the allocation of the map.
+            let table =
+                if graves.len() == 1 { 0 } else { *places.entry(key).or_insert(tables.len()) };
+            if table == tables.len() {
+                tables.push((Entry::new(&grave, label, outcome), Link::default()));
             }
-            let table = &mut tables[place];
-            (table.bytes, table.graves_left) = (table.bytes + grave.bytes, table.graves_left + 1);
-            let is_kept = grave.claim.is_some() && outcome == DEFERRED;
-            if is_kept {
-                table.outcome = KEPT;
+            let (entry, _) = &mut tables[table];
+            entry.count(&grave);
+            if grave.claim.is_some() && outcome == DEFERRED {
+                entry.outcome = CLAIMED;
             }
-            (place, is_kept)
+            LabelledGrave { grave, label, table }
         };
-        let table_of = graves.iter().zip(labels).map(add).collect();
-        Self { tables, table_of, is_logged: is_logged && outcome == DEFERRED }
+        Self { graves: graves.iter().map(add).collect(), tables }
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.graves.iter().map(|labelled| labelled.grave.bytes).sum()
     }
 }
 
@@ -131,23 +145,33 @@ impl History {
         Self { entries, next: [0; _], serial: 0 }
     }
 
-    /// Returns a ticket for each grave. A kept grave gets an empty one, since its space is not back
-    /// when it ends.
-    pub fn add(&mut self, drops: &Drops, graves: &[Grave]) -> impl Iterator<Item = Ticket> + use<> {
-        let ring_of = |table: &Entry| CLASSES.iter().filter(|&&least| table.bytes >= least).count();
-        let links: Vec<_> =
-            drops.tables.iter().map(|table| self.push(ring_of(table), *table)).collect();
-        let freed = || graves.iter().filter(|grave| grave.claim.is_none());
-        let whole = drops.tables.first().filter(|_| drops.is_logged).map(|first| {
-            let (relations, bytes) =
-                (freed().count() as u32, freed().map(|grave| grave.bytes).sum());
-            self.push(LOGGED, Entry { relations, graves_left: relations, bytes, ..*first })
-        });
-        let ticket = |&(table, is_kept): &(usize, bool)| match is_kept {
-            true => Ticket::default(),
-            false => Ticket([links[table], whole.unwrap_or_default()]),
-        };
-        drops.table_of.iter().map(ticket).collect::<Vec<_>>().into_iter()
+    /// With `is_logged`, [`Self::note_freed`] will tell of the end of the whole transaction. Returns a
+    /// ticket for each grave. A claimed grave gets an empty one, since its space is not back when it ends.
+    pub fn add<'a>(
+        &mut self,
+        drops: &'a mut Drops,
+        is_logged: bool,
+    ) -> impl Iterator<Item = (Label, Ticket)> + use<'a> {
+        for (entry, link) in &mut drops.tables {
+            let ring = CLASSES.iter().filter(|&&least| entry.bytes >= least).count();
+            *link = self.push(ring, *entry);
+        }
+        let mut transaction = Link::default();
+        if let Some(first) = drops.graves.first().filter(|_| is_logged) {
+            let mut whole = Entry::new(&first.grave, first.label, DEFERRED);
+            let graves = drops.graves.iter().map(|labelled| &labelled.grave);
+            graves.filter(|grave| grave.claim.is_none()).for_each(|grave| whole.count(grave));
+            transaction = self.push(LOGGED, whole);
+        }
+        let Drops { graves, tables } = &*drops;
+        graves.iter().map(move |labelled| {
+            let (_, table) = tables[labelled.table];
+            let is_freed = labelled.grave.claim.is_none();
+            (
+                labelled.label,
+                if is_freed { Ticket { table, transaction } } else { Ticket::default() },
+            )
+        })
     }
 
     fn push(&mut self, ring: usize, entry: Entry) -> Link {
@@ -159,15 +183,20 @@ impl History {
     }
 
     /// Returns the grave's transaction, if this was its last grave and it is to be logged.
-    pub fn note_freed(&mut self, Ticket(links): Ticket) -> Option<Entry> {
-        let [_, whole] = links.map(|link| {
-            let entry = &mut self.entries[usize::from(link.place)];
-            (link.serial != 0 && entry.serial == link.serial).then_some(())?;
-            entry.graves_left -= 1;
-            entry.freed_at = (entry.graves_left == 0).then(process::timestamp);
-            entry.freed_at.map(|_| usize::from(link.place))
-        });
-        whole.map(|place| self.entries[place])
+    pub fn note_freed(&mut self, ticket: Ticket) -> Option<Entry> {
+        self.count_down(ticket.table);
+        self.count_down(ticket.transaction).copied()
+    }
+
+    /// Returns the entry, if it now has no grave left.
+    fn count_down(&mut self, link: Link) -> Option<&Entry> {
+        let entry = &mut self.entries[usize::from(link.place)];
+        if link.serial == 0 || entry.serial != link.serial {
+            return None;
+        }
+        entry.graves_left -= 1;
+        entry.freed_at = (entry.graves_left == 0).then(process::timestamp);
+        entry.freed_at.is_some().then_some(entry)
     }
 
     /// The tables in `count` places, or None if `first` is past the last.

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use graveyard::forecast;
 use graveyard::grave::{Grave, Phase};
-use graveyard::pending::{self, Flow, PendingBytes};
+use graveyard::pending::{self, PendingBytes};
+use graveyard::room::Room;
 use pgrx::pg_sys::{Datum, Oid};
 use rustc_hash::FxHashMap;
 
@@ -28,7 +29,7 @@ pub fn graveyard_rows(call: Call) -> Result<Datum, Report> {
 pub fn graves(call: Call) -> Result<Datum, Report> {
     watchdog::look_if_unattended();
     let (mut rows, databases) = (call.rows(), dropped_databases::all());
-    for (grave, label, freed_by) in with_forecast(&pending()) {
+    for Forecast { grave, label, freed_by } in with_forecast(&pending()) {
         process::check_for_interrupts();
         let state = match grave.phase {
             Phase::Waiting => "waiting",
@@ -72,39 +73,48 @@ pub fn history(call: Call) -> Result<Datum, Report> {
     Ok(Datum::null())
 }
 
+struct Volume {
+    tablespace: u32,
+    device: u64,
+    room: Room,
+    /// The bytes that a feature has claimed.
+    held: u64,
+}
+
+impl Volume {
+    fn read(tablespace: u32) -> Option<Self> {
+        let (device, room) = space::read(&space::tablespace_directory(tablespace)).ok()?;
+        Some(Self { tablespace, device, room, held: claims::claimant().bytes_held(tablespace) })
+    }
+}
+
 pub fn volumes(call: Call) -> Result<Datum, Report> {
     watchdog::look_if_unattended();
     let (mut rows, pending, settings) = (call.rows(), pending(), settings::current());
     let graves = with_forecast(&pending);
-    let read = |tablespace| {
-        Some((
-            tablespace,
-            space::read(&space::tablespace_directory(tablespace)).ok()?,
-            claims::claimant().bytes_held(tablespace),
-        ))
-    };
     let tablespaces = smgr::tablespaces().into_iter().chain([smgr::GLOBAL_TABLESPACE]);
-    let volumes: Vec<_> = tablespaces.filter_map(read).collect();
-    for &(tablespace, (device, room), kept) in &volumes {
-        let own = pending.iter().find(|entry| entry.tablespace == tablespace);
+    let volumes: Vec<_> = tablespaces.filter_map(Volume::read).collect();
+    for &Volume { tablespace, device, room, held } in &volumes {
+        let own = || pending.iter().filter(|entry| entry.tablespace == tablespace);
         let mut load = pending::load(&pending, device);
         let largest = room.largest_deferred_drop(load, &settings);
-        load.pending +=
-            volumes.iter().filter(|one| one.1.0 == device).map(|one| one.2).sum::<u64>();
-        let rate = own.map_or(0.0, |entry| entry.flow.free_rate);
-        let times = graves
-            .iter()
-            .filter(|(grave, ..)| grave.locator.tablespace == tablespace && grave.claim.is_none());
-        let freed_by = times.map(|&(.., time)| time).reduce(|a, b| Some(a?.max(b?))).flatten();
+        let same_device = volumes.iter().filter(|volume| volume.device == device);
+        load.pending += same_device.map(|volume| volume.held).sum::<u64>();
+        let rate = own().next().map_or(0.0, |entry| entry.flow.free_rate);
+        let is_freed_here =
+            |grave: &Grave| grave.locator.tablespace == tablespace && grave.claim.is_none();
+        let times = graves.iter().filter(|row| is_freed_here(&row.grave)).map(|row| row.freed_by);
+        // If one grave has no time, neither have they all.
+        let freed_by = times.reduce(|one, other| Some(one?.max(other?))).flatten();
         rows.add(&[
             ("tablespace", Oid::from(tablespace).into()),
             ("free_bytes", room.free.into()),
-            ("pending_bytes", own.map_or(0, |entry| entry.bytes).into()),
+            ("pending_bytes", own().map(|entry| entry.bytes).sum::<u64>().into()),
             ("reserve_bytes", room.reserve(load, &settings).into()),
             ("largest_deferred_drop", largest.into()),
             ("current_rate", rate.is_finite().then_some(rate as u64).into()),
             ("freed_by", freed_by.map(Timestamp).into()),
-            ("kept_bytes", kept.into()),
+            ("kept_bytes", held.into()),
         ]);
     }
     Ok(Datum::null())
@@ -114,25 +124,32 @@ fn pending() -> Vec<PendingBytes> {
     shared::read(|graveyard| graveyard.pending().to_vec())
 }
 
-/// Each grave, with the time by which it should be freed.
-fn with_forecast(pending: &[PendingBytes]) -> Vec<(Grave, Label, Option<i64>)> {
-    let mut graves: Vec<_> = shared::graves().map(|(grave, label)| (grave, label, None)).collect();
-    let mut by_device = BTreeMap::<_, Vec<_>>::new();
-    for one in graves.iter_mut().filter(|(grave, ..)| grave.claim.is_none()) {
-        by_device.entry(one.0.device).or_default().push(one);
-    }
+struct Forecast {
+    grave: Grave,
+    label: Label,
+    freed_by: Option<i64>,
+}
+
+fn with_forecast(pending: &[PendingBytes]) -> Vec<Forecast> {
+    let graves = shared::graves().map(|(grave, label)| Forecast { grave, label, freed_by: None });
+    let mut all: Vec<_> = graves.collect();
     let (now, timestamp, max_delay) =
         (process::now(), process::timestamp(), settings::current().max_delay);
-    for (device, same) in by_device {
-        let entry = pending.iter().find(|entry| entry.device == device);
-        let flow = entry.map_or(Flow::default(), |entry| entry.flow);
-        let alone: Vec<_> = same.iter().map(|one| one.0).collect();
-        for (one, time) in same.into_iter().zip(forecast::time_left(&alone, flow, now, max_delay)) {
+    let flows: BTreeMap<_, _> = pending.iter().map(|entry| (entry.device, entry.flow)).collect();
+    for (device, flow) in flows {
+        let is_freed_here = |grave: &Grave| grave.device == device && grave.claim.is_none();
+        let mut order: Vec<_> = all.iter_mut().filter(|row| is_freed_here(&row.grave)).collect();
+        order.sort_unstable_by_key(|row| forecast::shrinking_order(&row.grave, flow));
+        let mut bytes = 0;
+        for row in order {
+            bytes += row.grave.bytes;
+            let time = forecast::time_left(&row.grave, bytes, flow, now, max_delay);
             let microseconds = time.and_then(|time| i64::try_from(time.as_micros()).ok());
-            one.2 = microseconds.filter(|&time| time < i64::MAX / 2).map(|time| timestamp + time);
+            row.freed_by =
+                microseconds.filter(|&time| time < i64::MAX / 2).map(|time| timestamp + time);
         }
     }
-    graves
+    all
 }
 
 /// The columns that say whose a drop was.

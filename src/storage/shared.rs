@@ -29,9 +29,11 @@ struct Shared {
 }
 
 impl Shared {
-    fn label(&mut self, ids: &[SlotId], graves: &[Grave], labels: &[Label], drops: &Drops) {
-        for ((&id, &label), ticket) in ids.iter().zip(labels).zip(self.history.add(drops, graves)) {
-            self.labels[id as usize] = (label, ticket);
+    /// `ids` are the slots that the graves have just been given, in their order.
+    fn label(&mut self, ids: &[SlotId], drops: &mut Drops) {
+        let is_logged = settings::is_logged_for_size(drops.bytes());
+        for (&id, labelled) in ids.iter().zip(self.history.add(drops, is_logged)) {
+            self.labels[id as usize] = labelled;
         }
     }
 }
@@ -125,37 +127,36 @@ pub fn end_graves(change: impl FnOnce(&mut Graveyard<Delayer>) -> Vec<SlotId>) {
     logged.iter().for_each(history::Entry::log_freed);
 }
 
-fn deferred(graves: &[Grave], labels: &[Label]) -> Drops {
-    let is_logged = settings::is_logged_for_size(graves.iter().map(|grave| grave.bytes).sum());
-    Drops::new(graves, labels, history::DEFERRED, is_logged)
-}
-
 /// For drops that are left to core.
-pub fn add_to_history(drops: &Drops, graves: &[Grave]) {
-    _ = lock().history.add(drops, graves);
+pub fn add_to_history(drops: &mut Drops) {
+    _ = lock().history.add(drops, false);
 }
 
-/// Takes all of a transaction's graves, or none.
+/// Whether the graveyard would take these graves now.
+pub fn check(offer: &Offer) -> Result<(), Fallback> {
+    lock().graveyard.check(offer, process::now(), &settings::current())
+}
+
+/// Takes all of a transaction's graves, or none. `drops` describes the same graves.
 ///
 /// # Safety
 /// The worker will discard their buffers and files, under the contract of `Dropped::new`.
-pub unsafe fn admit(offer: &Offer, labels: &[Label], record: Record) -> Result<(), Fallback> {
-    let drops = deferred(offer.graves(), labels);
+pub unsafe fn admit(offer: &Offer, drops: &mut Drops, record: Record) -> Result<(), Fallback> {
     let mut shared = lock();
     let now = process::now();
     let ids = shared.graveyard.admit(offer, record, now, &settings::current())?;
     note_new_work(&shared.graveyard, now);
-    shared.label(&ids, offer.graves(), labels, &drops);
+    shared.label(&ids, drops);
     Ok(())
 }
 
 /// Takes graves of which only files in the trash are left. Returns them all if it cannot.
-pub fn admit_reaped(graves: &[Grave], labels: &[Label]) -> Vec<Grave> {
-    let (drops, now) = (deferred(graves, labels), process::now());
+pub fn admit_reaped(graves: &[Grave], label: Label) -> Vec<Grave> {
+    let (mut drops, now) = (Drops::new(graves, |_| label, history::DEFERRED), process::now());
     let mut shared = lock();
     let Some(ids) = shared.graveyard.admit_reaped(graves, now) else { return graves.to_vec() };
     note_new_work(&shared.graveyard, now);
-    shared.label(&ids, graves, labels, &drops);
+    shared.label(&ids, &mut drops);
     Vec::new()
 }
 

@@ -91,7 +91,7 @@ pub fn move_to_trash(files: &Files, segments: &[PathBuf], label: Label) {
         }
     }
     if grave.renamed > 0 {
-        shared::admit_reaped(&[grave], &[label]).into_iter().for_each(trash::free);
+        shared::admit_reaped(&[grave], label).into_iter().for_each(trash::free);
     }
 }
 

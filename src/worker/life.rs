@@ -24,7 +24,7 @@ pub fn begin() {
     let leftovers = trash::find_all();
     shared::as_worker(|graveyard| graveyard.enter(Delayer::lend_myself(), process::now()));
     let no_room =
-        leftovers.into_iter().flat_map(|grave| shared::admit_reaped(&[grave], &[Label::NONE]));
+        leftovers.into_iter().flat_map(|grave| shared::admit_reaped(&[grave], Label::NONE));
     no_room.for_each(trash::free);
     let switch = if settings::enabled() { "on" } else { "off" };
     Report::new(format!(
