@@ -1,19 +1,22 @@
 //! DROP DATABASE. `remove_dbtablespaces` and `dbase_redo` only unlink files, and never truncate them.
 //! So a second link in the trash is all that it takes to free a file at the pace.
 //!
-//! The last hook comes before core looks for the database's users, so the files may well be live.
-//! They come to no harm: a file that has another link is never shrunk.
+//! The last hook comes before core looks for the database's users, so the files may well be live. Each
+//! link therefore has a name that nothing ever opens. It becomes trash only once core's name is gone.
 
 use std::fs;
+use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
+use disk::links;
 use disk::trash::file_name;
 use graveyard::fallback::Fallback;
 use graveyard::grave::{Grave, Phase};
+use memory::{TryCollect, TryPush};
 use pgrx::pg_sys::Oid;
 
-use super::outcome;
+use super::outcome::{self, Refusal};
 use crate::events::event::Event;
 use crate::monitoring::label::{Cause, Label};
 use crate::pg::Locator;
@@ -21,16 +24,29 @@ use crate::pg::access::xact;
 use crate::pg::catalog::pg_database;
 use crate::pg::storage::smgr;
 use crate::pg::utility::Command;
-use crate::pg::utils::elog::contain;
 use crate::pg::utils::local::Local;
+use crate::pg::utils::mcxt::OrRaise;
 use crate::pg::utils::miscinit;
-use crate::storage::{files, shared, trash};
+use crate::storage::{files, shared};
 use crate::{fault, settings};
 
-/// The big files of a database, a grave for each tablespace.
+/// The big files of a database.
 pub struct Links {
-    graves: Vec<Grave>,
-    refusal: Option<Fallback>,
+    folders: Vec<Folder>,
+    refusal: Option<Refusal>,
+}
+
+/// Those in one tablespace.
+struct Folder {
+    grave: Grave,
+    files: Vec<BigFile>,
+}
+
+struct BigFile {
+    path: PathBuf,
+    bytes: u64,
+    /// None if it is left to core.
+    link: Option<PathBuf>,
 }
 
 static LINKS: Local<Option<Links>> = Local::new(None);
@@ -41,7 +57,7 @@ pub fn on(event: Event) {
         Event::DatabaseDropped(database) if settings::defer_drops() => before_drop(database),
         // Invariant 6.
         Event::Committed | Event::Aborted if LINKS.with(|links| links.is_some()) => {
-            _ = contain(|| end(matches!(event, Event::Committed)))
+            outcome::attempt(|| end(matches!(event, Event::Committed)));
         }
         _ => {}
     }
@@ -66,57 +82,103 @@ fn end(committed: bool) {
             role,
             xid,
         });
-    } else if links.refusal.is_none() {
-        links.graves.into_iter().for_each(trash::free);
     }
 }
 
 impl Links {
     pub fn make(database: u32, tablespaces: Vec<u32>) -> Self {
-        let find = |tablespace| big_files(Locator { tablespace, database, number: 0 });
-        let (mut graves, paths): (Vec<_>, Vec<_>) =
-            tablespaces.into_iter().filter_map(find).unzip();
-        let check = |offer| shared::check(&offer);
-        let refusal = files::offer(graves.clone()).map_or(Err(Fallback::Error), check).err();
-        if refusal.is_none() {
-            graves.iter_mut().zip(paths).for_each(|(grave, paths)| link(grave, &paths));
-            graves.retain(|grave| grave.renamed > 0);
+        let find = |tablespace| Folder::find(Locator { tablespace, database, number: 0 });
+        let folders = tablespaces.into_iter().filter_map(find).try_collect_vec().or_raise();
+        let mut links = Self { folders, refusal: None };
+        let offer = files::offer(links.graves()).map_err(|_| Fallback::Error);
+        links.refusal = offer.and_then(|offer| shared::check(&offer)).err().map(Refusal::from);
+        if links.refusal.is_none() {
+            let linked = links.folders.iter_mut().map(Folder::link).sum::<usize>();
+            links.refusal = (linked == 0).then_some(Refusal::NO_LINKS);
         }
-        Self { graves, refusal }
+        links
     }
 
-    /// For when core has removed the database's own names.
-    pub fn hand_over(self, label: Label) {
+    fn graves(&self) -> Vec<Grave> {
+        self.folders.iter().map(|folder| folder.grave).collect()
+    }
+
+    /// For when core has dropped the database.
+    pub fn hand_over(mut self, label: Label) {
         match self.refusal {
-            _ if self.graves.is_empty() => {}
-            Some(Fallback::NoWorker) if label.cause == Cause::Replay => {}
-            Some(reason) => outcome::left_to_core(&self.graves, |_| label, reason.into()),
-            None => outcome::hand_over_trash(&self.graves, label),
+            _ if self.folders.is_empty() => {}
+            Some(refusal) => outcome::left_to_core(&self.graves(), |_| label, refusal),
+            None => {
+                let trash: Vec<_> =
+                    self.folders.iter_mut().filter_map(Folder::move_to_trash).collect();
+                if !trash.is_empty() {
+                    outcome::hand_over_trash(&trash, label);
+                }
+            }
         }
     }
 }
 
-fn big_files(locator: Locator) -> Option<(Grave, Vec<(PathBuf, u64)>)> {
-    let mut grave = Grave { phase: Phase::Shrinking, ..files::grave_of(locator) };
-    let mut paths = Vec::new();
-    for entry in fs::read_dir(smgr::directory(locator)).ok()?.flatten() {
-        let is_big = |file: &fs::Metadata| file.is_file() && file.len() >= files::SMALL;
-        if let Some(file) = entry.metadata().ok().filter(is_big) {
-            (grave.bytes, grave.device) = (grave.bytes + file.len(), file.dev());
-            paths.push((entry.path(), file.len()));
+impl Folder {
+    /// None if it has no big file.
+    fn find(locator: Locator) -> Option<Self> {
+        let mut grave = Grave { phase: Phase::Shrinking, ..files::grave_of(locator) };
+        let mut big = Vec::new();
+        for entry in fs::read_dir(smgr::directory(locator)).ok()?.flatten() {
+            if let Ok(file) = entry.metadata()
+                && file.is_file()
+                && file.len() >= files::SMALL
+            {
+                grave.bytes += file.len();
+                grave.device = file.dev();
+                // Without memory for the list, core frees them all.
+                big.try_push(BigFile { path: entry.path(), bytes: file.len(), link: None }).ok()?;
+            }
         }
+        (!big.is_empty()).then_some(Self { grave, files: big })
     }
-    (!paths.is_empty()).then_some((grave, paths))
+
+    /// Returns how many files it has linked.
+    fn link(&mut self) -> usize {
+        let directory = smgr::temp_directory(self.grave.locator.tablespace);
+        _ = fs::create_dir(&directory);
+        for (number, file) in self.files.iter_mut().enumerate() {
+            let link = directory.join(links::spare_link_name(number));
+            let would_copy = fs::metadata(&file.path)
+                .is_ok_and(|stat| files::link_would_copy(&file.path, &stat));
+            if !would_copy && memory::check().is_ok() && links::add_counted_link(&file.path, &link)
+            {
+                file.link = Some(link);
+            }
+        }
+        self.files.iter().filter(|file| file.link.is_some()).count()
+    }
+
+    /// Returns the grave of the files that core has removed. It skips a folder that is a symbolic link,
+    /// and only warns of a file that it cannot remove.
+    fn move_to_trash(&mut self) -> Option<Grave> {
+        let mut grave = Grave { bytes: 0, ..self.grave };
+        let directory = smgr::temp_directory(grave.locator.tablespace);
+        for file in &mut self.files {
+            let is_gone = fs::symlink_metadata(&file.path)
+                .is_err_and(|error| error.kind() == ErrorKind::NotFound);
+            if let Some(link) = &file.link
+                && is_gone
+                && fs::rename(link, directory.join(file_name(&grave, grave.renamed))).is_ok()
+            {
+                file.link = None;
+                grave.renamed += 1;
+                grave.bytes += file.bytes;
+            }
+        }
+        (grave.renamed > 0).then_some(grave)
+    }
 }
 
-/// A file that cannot be linked is freed by core.
-fn link(grave: &mut Grave, paths: &[(PathBuf, u64)]) {
-    let directory = smgr::temp_directory(grave.locator.tablespace);
-    _ = fs::create_dir(&directory);
-    for (path, bytes) in paths {
-        match fs::hard_link(path, directory.join(file_name(grave, grave.renamed))) {
-            Ok(()) => grave.renamed += 1,
-            Err(_) => grave.bytes -= bytes,
+impl Drop for BigFile {
+    fn drop(&mut self) {
+        if let Some(link) = &self.link {
+            _ = fs::remove_file(link);
         }
     }
 }

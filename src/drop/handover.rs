@@ -8,16 +8,15 @@ use std::io;
 use graveyard::fallback::{self, Fallback};
 use graveyard::grave::{Grave, Record};
 
-use super::outcome::{self, Refusal};
+use super::outcome::{self, Refusal, attempt};
 use super::{labels, readers};
 use crate::events::event::Ending;
 use crate::monitoring::history::{self, Drops};
 use crate::monitoring::label::Label;
-use crate::monitoring::stats::warn_of_error;
 use crate::pg::Locator;
 use crate::pg::access::{xact, xlog};
 use crate::pg::storage::{bufmgr, smgr};
-use crate::pg::utils::elog::{Report, contain};
+use crate::pg::utils::mcxt::OrRaise;
 use crate::storage::claims::claimant;
 use crate::storage::{files, shared};
 use crate::{fault, settings};
@@ -38,9 +37,22 @@ impl Ending {
 }
 
 pub fn run(ending: Ending) {
-    let deletes = attempt(|| smgr::pending_deletes(ending.is_commit())).unwrap_or_default();
-    if !deletes.is_empty() {
-        hand_over(&deletes, ending);
+    let listed = attempt(|| {
+        let deletes = smgr::pending_deletes(ending.is_commit());
+        let memory = memory::set_aside(deletes.len() * outcome::MEMORY_PER_GRAVE).or_raise();
+        (deletes, memory)
+    });
+    match listed {
+        Some((deletes, _)) if deletes.is_empty() => {}
+        Some((deletes, _memory)) => hand_over(&deletes, ending),
+        None => {
+            attempt(|| {
+                outcome::count(Fallback::Error, &[]);
+                if ending.is_commit() {
+                    claimant().after_hand_over(Some(Fallback::Error.reason()));
+                }
+            });
+        }
     }
 }
 
@@ -75,14 +87,6 @@ fn hand_over(deletes: &[Locator], ending: Ending) {
     });
 }
 
-/// Runs a step whose failure is only a warning.
-fn attempt<T>(step: impl FnOnce() -> T) -> Option<T> {
-    let warn = |error| {
-        warn_of_error(Report::new(format!("lazy_drop met an error in a hand-over: {error}")))
-    };
-    contain(step).map_err(|error| contain(|| warn(error))).ok()
-}
-
 fn offer(deletes: &[Locator], ending: Ending) -> Result<Drops, Refusal> {
     let record = record_of(ending)?;
     if readers::may_remain(ending) {
@@ -100,6 +104,11 @@ fn offer(deletes: &[Locator], ending: Ending) -> Result<Drops, Refusal> {
         && !fallback::forgetting_singly_pays(deletes.len(), offer.bytes(), bufmgr::size())
     {
         return Err(Fallback::TooMany.into());
+    }
+    if !files::can_be_renamed(offer.graves()) {
+        // A full disk refuses links too, and is the better reason.
+        shared::check(&offer)?;
+        return Err(Refusal::NO_LINKS);
     }
     // Core does not flush an abort record, yet a crash must find it. For a small table that is left
     // to the worker, so that tests which roll back stay fast.

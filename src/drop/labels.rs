@@ -102,9 +102,13 @@ fn note_part(relation: &Class, table: &Class, cause: Cause) {
     adopt(locator, Label { cause, names: Some(names), role: miscinit::outer_user(), xid: 0 });
 }
 
-/// Also for storage that another transaction has dropped.
+/// Also for storage that another transaction has dropped. Without memory, the label is lost.
 pub fn adopt(locator: Locator, label: Label) {
-    LABELS.with(|labels| labels.by_storage.insert(locator, label));
+    LABELS.with(|Labels { by_storage, .. }| {
+        if memory::try_reserve(|| by_storage.try_reserve(1)).is_ok() {
+            by_storage.insert(locator, label);
+        }
+    });
 }
 
 pub fn find(locator: Locator, committed: bool) -> Label {

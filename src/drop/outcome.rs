@@ -8,7 +8,7 @@ use crate::monitoring::label::Label;
 use crate::monitoring::stats;
 use crate::pg::Locator;
 use crate::pg::storage::smgr;
-use crate::pg::utils::elog::Report;
+use crate::pg::utils::elog::{Report, contain};
 use crate::settings;
 use crate::storage::{files, shared, space, trash};
 
@@ -27,12 +27,25 @@ impl From<Fallback> for Refusal {
 }
 
 impl Refusal {
+    pub const NO_LINKS: Self = Self::Because("its files cannot be linked into pgsql_tmp");
+
     pub fn reason(self) -> &'static str {
         match self {
             Self::Fallback(fallback) => fallback.reason(),
             Self::Because(reason) => reason,
         }
     }
+}
+
+/// More than is allocated to measure a grave, hand it over and tell of it.
+pub const MEMORY_PER_GRAVE: usize = 2 << 10;
+
+/// Runs a step whose failure is only a warning.
+pub fn attempt<T>(step: impl FnOnce() -> T) -> Option<T> {
+    let warn = |error| {
+        stats::warn_of_error(Report::new(format!("lazy_drop met an error in a hand-over: {error}")))
+    };
+    contain(step).map_err(|error| contain(|| warn(error))).ok()
 }
 
 pub fn left_to_core(graves: &[Grave], label_of: impl Fn(&Grave) -> Label, refusal: Refusal) {

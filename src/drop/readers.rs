@@ -8,6 +8,7 @@
 //! a sequence open goes on to read the storage that was rolled back, since `RelationFlushRelation`
 //! cannot rebuild an entry during an abort.
 
+use memory::TryPush;
 use pgrx::pg_sys::Oid;
 
 use crate::events::event::{Ending, Event};
@@ -16,6 +17,7 @@ use crate::pg::access::xact::{self, SubId};
 use crate::pg::storage::lmgr;
 use crate::pg::utility::Statement;
 use crate::pg::utils::local::Local;
+use crate::pg::utils::mcxt::OrRaise;
 
 struct Readers {
     weakly_locked: Vec<Oid>,
@@ -56,7 +58,7 @@ pub fn on(event: Event) {
 
 fn watch(relation: Oid) {
     if !lmgr::holds_exclusively(relation) {
-        READERS.with(|all| all.weakly_locked.push(relation));
+        READERS.with(|all| all.weakly_locked.try_push(relation)).or_raise();
     }
 }
 

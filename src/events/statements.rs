@@ -1,5 +1,6 @@
 //! The utility statements that are running, one inside the other.
 
+use memory::{TryCollect, TryPush};
 use pgrx::pg_sys::Oid;
 
 use super::event::Event;
@@ -7,6 +8,7 @@ use crate::pg::access::xact::{self, SubId};
 use crate::pg::catalog::as_of::CatalogAsOf;
 use crate::pg::utility::{Command, Statement};
 use crate::pg::utils::local::Local;
+use crate::pg::utils::mcxt::OrRaise;
 
 struct Frame {
     statement: Statement,
@@ -30,10 +32,7 @@ pub fn push(statement: Statement, command: Option<Command>, in_function: bool) -
         subid: xact::current_subid(),
         truncated: Vec::new(),
     };
-    STACK.with(|stack| {
-        stack.push(frame);
-        stack.len() - 1
-    })
+    STACK.with(|stack| stack.try_push(frame).map(|()| stack.len() - 1)).or_raise()
 }
 
 pub fn pop_to(depth: usize) {
@@ -62,11 +61,14 @@ pub fn innermost() -> Option<Statement> {
 
 pub fn add_truncated(table: Oid) {
     let entry = (table, CatalogAsOf::now());
-    STACK.with(|stack| stack.last_mut().map(|frame| frame.truncated.push(entry)));
+    STACK
+        .with(|stack| stack.last_mut().map_or(Ok(()), |frame| frame.truncated.try_push(entry)))
+        .or_raise();
 }
 
 pub fn truncated() -> Vec<(Oid, CatalogAsOf)> {
-    STACK.with(|stack| stack.last().map(|frame| frame.truncated.clone()).unwrap_or_default())
+    let copy = |frame: &Frame| frame.truncated.iter().copied().try_collect_vec();
+    STACK.with(|stack| stack.last().map_or(Ok(Vec::new()), copy)).or_raise()
 }
 
 /// The innermost statement that a user wrote.

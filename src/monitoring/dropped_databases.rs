@@ -4,6 +4,7 @@ use crate::events::event::Event;
 use crate::pg::catalog::name::QualifiedName;
 use crate::pg::catalog::pg_database;
 use crate::pg::storage::shmem::{Locked, Region, room_for};
+use crate::pg::utils::mcxt::OrRaise;
 
 const REMEMBERED: usize = 1024;
 
@@ -33,6 +34,6 @@ pub fn on(event: Event) {
 
 /// By OID. A DROP DATABASE that failed is among them.
 pub fn all() -> rustc_hash::FxHashMap<u32, QualifiedName> {
-    let names = NAMES.get().lock().to_vec();
-    names.into_iter().rev().flatten().collect()
+    let _memory = memory::set_aside(8 * room_for::<Dropped>(REMEMBERED)).or_raise();
+    NAMES.get().lock().iter().rev().flatten().copied().collect()
 }

@@ -6,6 +6,7 @@ use graveyard::forecast;
 use graveyard::grave::{Grave, Phase};
 use graveyard::pending::{self, PendingBytes};
 use graveyard::room::Room;
+use memory::TryCollect;
 use pgrx::pg_sys::{Datum, Oid};
 use rustc_hash::FxHashMap;
 
@@ -15,6 +16,7 @@ use crate::pg::catalog::name::QualifiedName;
 use crate::pg::storage::smgr;
 use crate::pg::utils::elog::Report;
 use crate::pg::utils::fmgr::{self, Call, Timestamp, Value, Xid, foreign_text};
+use crate::pg::utils::mcxt::OrRaise;
 use crate::pg::utils::process;
 use crate::settings;
 use crate::storage::{claims, shared, space, watchdog};
@@ -57,7 +59,9 @@ pub fn graves(call: Call) -> Result<Datum, Report> {
 
 pub fn history(call: Call) -> Result<Datum, Report> {
     let (mut rows, databases) = (call.rows(), dropped_databases::all());
-    let mut entries: Vec<_> = shared::history().collect();
+    let mut entries = shared::history().try_collect_vec().or_raise();
+    // A stable sort allocates as much again.
+    let _memory = memory::set_aside(2 * size_of_val(&entries[..])).or_raise();
     entries.sort_by_key(|entry| entry.dropped_at);
     for entry in entries {
         let mut row = vec![
@@ -83,7 +87,7 @@ struct Volume {
 
 impl Volume {
     fn read(tablespace: u32) -> Option<Self> {
-        let (device, room) = space::read(&space::tablespace_directory(tablespace)).ok()?;
+        let (device, room) = space::tightest(tablespace)?;
         Some(Self { tablespace, device, room, held: claims::claimant().bytes_held(tablespace) })
     }
 }
@@ -132,13 +136,14 @@ struct Forecast {
 
 fn with_forecast(pending: &[PendingBytes]) -> Vec<Forecast> {
     let graves = shared::graves().map(|(grave, label)| Forecast { grave, label, freed_by: None });
-    let mut all: Vec<_> = graves.collect();
+    let mut all = graves.try_collect_vec().or_raise();
     let (now, timestamp, max_delay) =
         (process::now(), process::timestamp(), settings::current().max_delay);
     let flows: BTreeMap<_, _> = pending.iter().map(|entry| (entry.device, entry.flow)).collect();
     for (device, flow) in flows {
         let is_freed_here = |grave: &Grave| grave.device == device && grave.claim.is_none();
-        let mut order: Vec<_> = all.iter_mut().filter(|row| is_freed_here(&row.grave)).collect();
+        let mut order =
+            all.iter_mut().filter(|row| is_freed_here(&row.grave)).try_collect_vec().or_raise();
         order.sort_unstable_by_key(|row| forecast::shrinking_order(&row.grave, flow));
         let mut bytes = 0;
         for row in order {

@@ -1,5 +1,6 @@
 //! A grave's files while they are still under their own names: measuring and renaming them.
 
+use std::collections::BTreeSet;
 use std::fs::{self, Metadata};
 use std::io;
 use std::os::unix::fs::MetadataExt;
@@ -71,6 +72,21 @@ fn is_worth_renaming(file: &Metadata) -> bool {
     file.len() >= SMALL || file.nlink() > 1 && file.len() > 0
 }
 
+/// Whether a link would first copy the file, from a lower layer of overlayfs. One that has been written
+/// since the server started is known to be in the upper layer.
+pub fn link_would_copy(path: &Path, file: &Metadata) -> bool {
+    file.mtime() <= process::server_start_time() && path.parent().is_some_and(links::is_on_overlay)
+}
+
+/// Whether the files of these graves that are worth renaming can get into the trash.
+pub fn can_be_renamed(graves: &[Grave]) -> bool {
+    let mut tried = BTreeSet::new();
+    let big = graves.iter().filter(|grave| grave.worth_renaming).map(|grave| grave.locator);
+    big.filter(|locator| tried.insert((locator.tablespace, locator.database))).all(|locator| {
+        links::can_link(&smgr::path(locator), &smgr::temp_directory(locator.tablespace))
+    })
+}
+
 /// Finds the first segment that is not full by doubling and then halving, so that a terabyte costs
 /// twenty look-ups and not a thousand.
 fn fork_size(mut segment_size: impl FnMut(u64) -> u64) -> u64 {
@@ -98,10 +114,13 @@ pub fn rename(swept: &Swept, grave: &Grave) -> (Grave, u64) {
     }
     let main = smgr::path(swept.locator());
     for (path, file) in FORK_SUFFIXES.iter().flat_map(|suffix| segments(&main, suffix)) {
-        match is_worth_renaming(&file).then(|| rename_segment(grave, &path, &mut trash.renamed)) {
-            Some(Ok(())) => trash.bytes += file.len(),
-            None => left += file.len(),
-            Some(Err(error)) => {
+        if !is_worth_renaming(&file) || link_would_copy(&path, &file) {
+            left += file.len();
+            continue;
+        }
+        match rename_segment(grave, &path, &mut trash.renamed) {
+            Ok(()) => trash.bytes += file.len(),
+            Err(error) => {
                 left += file.len();
                 let report = Report::for_file("rename file", &path, &error);
                 warn_of_error(report.detail("The file is freed at once."));
@@ -112,14 +131,14 @@ pub fn rename(swept: &Swept, grave: &Grave) -> (Grave, u64) {
 }
 
 /// A fork's segments, up to the first that is not full.
-fn segments(main: &Path, suffix: &str) -> Vec<(PathBuf, Metadata)> {
-    let mut segments: Vec<(PathBuf, Metadata)> = Vec::new();
-    while segments.last().is_none_or(|(_, file)| file.len() >= SEGMENT_BYTES) {
-        let path = segment_path(main, suffix, segments.len() as u64);
-        let Ok(file) = fs::metadata(&path) else { break };
-        segments.push((path, file));
-    }
-    segments
+fn segments(main: &Path, suffix: &str) -> impl Iterator<Item = (PathBuf, Metadata)> {
+    let mut may_go_on = true;
+    (0..).map_while(move |number| {
+        let path = may_go_on.then(|| segment_path(main, suffix, number))?;
+        let file = fs::metadata(&path).ok()?;
+        may_go_on = file.len() >= SEGMENT_BYTES;
+        Some((path, file))
+    })
 }
 
 fn rename_segment(grave: &Grave, segment: &Path, next_file: &mut u32) -> io::Result<()> {

@@ -18,8 +18,9 @@ use crate::pg::access::xlog;
 use crate::pg::postmaster::bgworker;
 use crate::pg::postmaster::checkpointer::Delayer;
 use crate::pg::storage::shmem::{Guard, Locked, Region, room_for};
+use crate::pg::utils::elog::contain;
 use crate::pg::utils::process;
-use crate::settings;
+use crate::{fault, settings};
 
 struct Shared {
     graveyard: Graveyard<Delayer>,
@@ -30,10 +31,18 @@ struct Shared {
 
 impl Shared {
     /// `ids` are the slots that the graves have just been given, in their order.
+    ///
+    /// This never fails: the graves are the worker's by now, and after an error core would delete them too.
     fn label(&mut self, ids: &[SlotId], drops: &mut Drops) {
-        let is_logged = settings::is_logged_for_size(drops.bytes());
-        for (&id, labelled) in ids.iter().zip(self.history.add(drops, is_logged)) {
-            self.labels[id as usize] = labelled;
+        let labelled = contain(|| {
+            fault::point("labelling");
+            let is_logged = settings::is_logged_for_size(drops.bytes());
+            for (&id, labelled) in ids.iter().zip(self.history.add(drops, is_logged)) {
+                self.labels[id as usize] = labelled;
+            }
+        });
+        if labelled.is_err() {
+            ids.iter().for_each(|&id| self.labels[id as usize] = (Label::NONE, Ticket::default()));
         }
     }
 }
@@ -96,13 +105,26 @@ pub fn is_unattended_for(time: Duration) -> bool {
     looked_at != NEVER && process::now() >= Duration::from_micros(looked_at) + time
 }
 
-/// Returns whether the worker has stalled, and the graves that a checkpoint was let past. It only
-/// tries the lock, which a worker that is stuck may hold.
-pub fn look_after_checkpoint() -> Option<(bool, Option<Vec<Grave>>)> {
+pub struct Look {
+    pub is_stalled: bool,
+    /// If a checkpoint was let past, the graves that it has passed.
+    pub passed: Option<Vec<Grave>>,
+}
+
+/// It only tries the lock, which a worker that is stuck may hold.
+pub fn look_after_checkpoint() -> Option<Look> {
     let mut shared = MEMORY.get().shared.try_lock()?;
     let (graveyard, now) = (&mut shared.graveyard, process::now());
     note_look(graveyard, now);
-    Some((graveyard.is_stalled(now), graveyard.look_after_checkpoint(now, &settings::current())))
+    // The worker has set memory aside for its graves.
+    let bytes = if bgworker::is_our_worker() {
+        0
+    } else {
+        graveyard.grave_count() * 8 * size_of::<Grave>()
+    };
+    let _memory = memory::set_aside(bytes).ok()?;
+    let passed = graveyard.look_after_checkpoint(now, &settings::current());
+    Some(Look { is_stalled: graveyard.is_stalled(now), passed })
 }
 
 /// Anyone may look.
@@ -173,7 +195,7 @@ pub fn set_paused(paused: bool) {
 }
 
 /// Copies are taken a few at a time, so that no commit waits long for the lock.
-const AT_A_TIME: usize = 512;
+const AT_A_TIME: usize = 128;
 
 pub fn graves() -> impl Iterator<Item = (Grave, Label)> {
     let copy = |first| {

@@ -1,6 +1,8 @@
 //! The room on the file systems that hold graves.
 
+use std::fs;
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -56,6 +58,23 @@ pub fn tablespace_directory(tablespace: u32) -> PathBuf {
 pub fn read(directory: &Path) -> io::Result<(u64, Room)> {
     let (device, room) = disk::room::read(directory)?;
     Ok((device, Room { was_full: was_full(process::now()), ..room }))
+}
+
+/// The same for the file system with the least free space, of those that hold a tablespace's folders.
+pub fn tightest(tablespace: u32) -> Option<(u64, Room)> {
+    let directory = tablespace_directory(tablespace);
+    let own = read(&directory).ok()?;
+    let folders =
+        fs::read_dir(&directory).ok()?.flatten().filter(|_| tablespace != smgr::GLOBAL_TABLESPACE);
+    let databases =
+        folders.filter(|entry| entry.file_name().as_encoded_bytes().iter().all(u8::is_ascii_digit));
+    let is_elsewhere =
+        |path: &PathBuf| fs::metadata(path).is_ok_and(|folder| folder.dev() != own.0);
+    let others = databases
+        .map(|entry| entry.path())
+        .filter(is_elsewhere)
+        .filter_map(|path| read(&path).ok());
+    others.chain([own]).min_by_key(|(_, room)| room.free)
 }
 
 fn was_full(now: Duration) -> bool {

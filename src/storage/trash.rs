@@ -6,6 +6,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
+use disk::links;
 use disk::shrinking::Shrinking;
 use disk::trash::{TrashName, parse_name};
 use graveyard::grave::Grave;
@@ -28,13 +29,36 @@ pub fn report(shrinking: Shrinking) {
 }
 
 pub fn is_ours(name: &OsStr) -> bool {
-    parse_name(name).is_some()
+    parse_name(name).is_some() || links::is_spare_link(name)
+}
+
+/// Removes all that lazy_drop has in a tablespace's `pgsql_tmp`, at once.
+pub fn empty(tablespace: u32) {
+    let mut shrinking = Shrinking::default();
+    for entry in entries(tablespace) {
+        if parse_name(&entry.file_name()).is_some() {
+            shrinking.free_file(entry.path());
+        }
+    }
+    report(shrinking);
+    remove_spare_links(tablespace);
+}
+
+/// Their files may be live, so they are only unlinked. A DROP DATABASE that still runs does without them.
+pub fn remove_spare_links(tablespace: u32) {
+    for entry in entries(tablespace).filter(|entry| links::is_spare_link(&entry.file_name())) {
+        _ = fs::remove_file(entry.path());
+    }
+}
+
+fn entries(tablespace: u32) -> impl Iterator<Item = fs::DirEntry> {
+    fs::read_dir(smgr::temp_directory(tablespace)).into_iter().flatten().flatten()
 }
 
 /// The graves that the files in one tablespace belong to.
 pub fn find_in(tablespace: u32) -> Vec<Grave> {
     let mut graves = BTreeMap::new();
-    for entry in fs::read_dir(smgr::temp_directory(tablespace)).into_iter().flatten().flatten() {
+    for entry in entries(tablespace) {
         let Some(TrashName { database, number, dropped_at, file }) = parse_name(&entry.file_name())
         else {
             continue;
@@ -50,9 +74,4 @@ pub fn find_in(tablespace: u32) -> Vec<Grave> {
         grave.renamed = grave.renamed.max(file.saturating_add(1));
     }
     graves.into_values().collect()
-}
-
-/// The same for all tablespaces.
-pub fn find_all() -> Vec<Grave> {
-    smgr::tablespaces().into_iter().flat_map(find_in).collect()
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use graveyard::grave::Grave;
 use graveyard::planner::TICK;
 
-use super::shared;
+use super::shared::{self, Look};
 use crate::events::event::Event;
 use crate::monitoring::stats::{self, Counter, Warning};
 use crate::pg::storage::smgr;
@@ -30,7 +30,7 @@ pub fn look_if_unattended() {
 }
 
 pub fn look() {
-    let Some((stalled, passed)) = shared::look_after_checkpoint() else { return };
+    let Some(Look { is_stalled, passed }) = shared::look_after_checkpoint() else { return };
     if let Some(graves) = passed {
         Counter::CheckpointsReleased.add(1);
         Report::new(
@@ -40,7 +40,7 @@ pub fn look() {
         .hint("See whether the lazy_drop worker is stopped or waits for the disk.")
         .warn();
     }
-    if stalled && stats::may_warn(Warning::Stalled) {
+    if is_stalled && stats::may_warn(Warning::Stalled) {
         Report::new("the lazy_drop worker has stalled")
             .detail("Dropped storage is not being freed, and checkpoints may wait for it.")
             .hint("See whether it is stopped or waits for the disk.")
@@ -49,7 +49,11 @@ pub fn look() {
 }
 
 fn describe(graves: &[Grave]) -> String {
-    let paths = graves.iter().map(|grave| smgr::path(grave.locator).display().to_string());
+    const MOST_PATHS: usize = 200;
+    let path = |grave: &Grave| smgr::path(grave.locator).display().to_string();
+    let more =
+        (graves.len() > MOST_PATHS).then(|| format!("and {} more", graves.len() - MOST_PATHS));
+    let paths = graves.iter().take(MOST_PATHS).map(path).chain(more);
     match paths.collect::<Vec<_>>().join(", ").as_str() {
         "" => "A crash or a power cut could leave files of dropped relations behind.".into(),
         paths => format!(

@@ -62,7 +62,7 @@ fn purge_database(database: u32) {
 /// Frees the files at once, since core is about to remove their folder.
 fn purge_tablespace(tablespace: u32) {
     remove(folder::find_in(tablespace), 0).unwrap_or_else(Report::warn);
-    trash::find_in(tablespace).into_iter().for_each(trash::free);
+    trash::empty(tablespace);
     folder::directory(tablespace).ancestors().take(2).for_each(|folder| _ = fs::remove_dir(folder));
 }
 

@@ -8,20 +8,24 @@ use crate::monitoring::label::Label;
 use crate::monitoring::stats::Counter;
 use crate::pg::postmaster::bgworker;
 use crate::pg::postmaster::checkpointer::Delayer;
+use crate::pg::storage::smgr;
 use crate::pg::utils::elog::Report;
+use crate::pg::utils::mcxt::{self, OrRaise};
 use crate::pg::utils::process;
 use crate::settings;
 use crate::storage::{shared, trash};
 
 pub fn begin() {
     bgworker::start_as_worker();
+    set_memory_aside();
     // These run last to first. An error ends only the one that it is raised in, so the second
     // `finish` is another try; if that fails too, the graves stay for the next worker.
     bgworker::on_exit(leave);
     bgworker::on_exit(finish);
     bgworker::on_exit(finish);
 
-    let leftovers = trash::find_all();
+    smgr::tablespaces().into_iter().for_each(trash::remove_spare_links);
+    let leftovers: Vec<_> = smgr::tablespaces().into_iter().flat_map(trash::find_in).collect();
     shared::as_worker(|graveyard| graveyard.enter(Delayer::lend_myself(), process::now()));
     let no_room =
         leftovers.into_iter().flat_map(|grave| shared::admit_reaped(&[grave], Label::NONE));
@@ -33,6 +37,16 @@ pub fn begin() {
     ))
     .log();
     Event::WorkerStarted.announce();
+}
+
+/// Checkpoints wait for the worker, so it must get on with its graves when the host has no memory left.
+fn set_memory_aside() {
+    /// For the rounds and the planner.
+    const PER_GRAVE: usize = 1 << 10;
+    /// For the threads, and for what features keep track of.
+    const BESIDES: usize = 16 << 20;
+    std::mem::forget(memory::set_aside(settings::max_graves() * PER_GRAVE + BESIDES).or_raise());
+    mcxt::switch_to_reserved_context(c"lazy_drop worker", 256 << 10);
 }
 
 /// Reaps what is left, since no one delays checkpoints once the worker is gone (invariant 2).
@@ -64,7 +78,7 @@ fn finish() {
     // A stopping server should not wait for the disk: the postmaster removes the files when it
     // starts. Otherwise they go now, since no one watches the free space meanwhile (invariant 7).
     if !orphaned && !bgworker::server_is_stopping() {
-        trash::find_all().into_iter().for_each(trash::free);
+        smgr::tablespaces().into_iter().for_each(trash::empty);
     }
     shared::end_graves(|graveyard| graveyard.forget_reaped_graves());
     leave();

@@ -67,6 +67,7 @@ impl Round {
             match self.reaping.rename(grave) {
                 None => set_aside(id, &grave),
                 Some(reaped) => {
+                    reaped.swept.prepare_unlink();
                     freed += reaped.bytes_in_place;
                     batch.push((id, reaped));
                 }

@@ -3,6 +3,7 @@
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 const SPARE_LINK_PREFIX: &str = "pgsql_tmp_lazy_drop.link.";
@@ -64,4 +65,16 @@ pub fn can_link(file: &Path, directory: &Path) -> bool {
     let is_linked = fs::hard_link(file, &link).is_ok();
     _ = fs::remove_file(link);
     is_linked
+}
+
+/// Links `file`, which may be live, as `link`. False if that fails, or if the file's count of links
+/// does not rise: the count could then not tell that someone else has a link too.
+pub fn add_counted_link(file: &Path, link: &Path) -> bool {
+    let count = || fs::metadata(file).map(|file| file.nlink());
+    let Ok(before) = count() else { return false };
+    let has_risen = fs::hard_link(file, link).is_ok() && count().is_ok_and(|after| after > before);
+    if !has_risen {
+        _ = fs::remove_file(link);
+    }
+    has_risen
 }

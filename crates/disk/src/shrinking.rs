@@ -98,6 +98,12 @@ impl Shrinking {
         }
     }
 
+    /// Frees one file of the trash at once.
+    pub fn free_file(&mut self, path: PathBuf) {
+        self.truncate(&path, &mut Grave::default(), |_, _| 0);
+        fs::remove_file(&path).unwrap_or_else(|error| self.fail("remove file", path, error));
+    }
+
     fn remove_last(&mut self, path: PathBuf, grave: &mut Grave) {
         fs::remove_file(&path).unwrap_or_else(|error| self.fail("remove file", path, error));
         grave.renamed -= 1;
@@ -115,8 +121,7 @@ impl Shrinking {
             let file = File::options().write(true).open(path)?;
             fault::stop_point("trash_opened");
             let stat = file.metadata()?;
-            // Another link may be a backup, the other cluster of a `pg_upgrade --link`, or a live
-            // database.
+            // Another link may be a backup, or the other cluster of a `pg_upgrade --link`.
             if stat.nlink() > 1 {
                 return Ok((0, 0));
             }
@@ -139,7 +144,9 @@ impl Shrinking {
     }
 
     fn fail(&mut self, action: &'static str, path: PathBuf, error: io::Error) {
-        if error.kind() != ErrorKind::NotFound {
+        // On a volume that has turned read-only, every file fails in the same way.
+        const MOST_FAILURES: usize = 100;
+        if error.kind() != ErrorKind::NotFound && self.failures.len() < MOST_FAILURES {
             self.failures.push(Failure { action, path, error });
         }
     }

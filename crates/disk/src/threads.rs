@@ -93,6 +93,10 @@ pub fn join_all(limit: Duration) {
 }
 
 fn spawn() -> Option<Thread> {
+    /// More than a thread's stack and its first allocations.
+    const NEEDED: usize = 4 << 20;
+    // The C library ends the process if a new thread finds no memory for its thread-local variables.
+    drop(memory::set_aside(NEEDED).ok()?);
     let (queue, tasks) = mpsc::channel::<Work>();
     let run = move || {
         for work in tasks {

@@ -170,6 +170,11 @@ impl<W: WorkerProcess> Graveyard<W> {
         self.is_busy() && now.saturating_sub(self.last_tick) > STALLED_AFTER
     }
 
+    /// When the worker last ran, or was woken.
+    pub fn last_tick(&self) -> Duration {
+        self.last_tick
+    }
+
     pub fn post(&mut self, request: DrainRequest) {
         self.requests.set(request);
         self.wake_worker();

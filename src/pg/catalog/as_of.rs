@@ -1,11 +1,13 @@
 //! The catalogs as they were before this transaction's latest commands changed them.
 
+use memory::TryPush;
 use pgrx::pg_sys::{self, CommandId, Oid};
 
 use super::indexing::{CLASS_BY_OID, CLASS_BY_STORAGE, INDEX_BY_OID, INDEX_BY_TABLE};
 use super::pg_class::Class;
 use crate::pg::Locator;
 use crate::pg::access::genam::{CatalogIndex, Row};
+use crate::pg::utils::mcxt::OrRaise;
 
 /// A point in the current transaction.
 #[derive(Clone, Copy)]
@@ -61,12 +63,13 @@ impl CatalogAsOf {
         let (has_indexes, toast) = (class.may_have_indexes(), class.toast_table());
         let mut all = vec![class];
         if has_indexes {
-            all.extend(
+            all.try_extend(
                 self.scan(INDEX_BY_TABLE, [table], |row| self.class(row.oid(c"indexrelid")?)),
-            );
+            )
+            .or_raise();
         }
         if let Some(toast) = toast {
-            all.extend(self.table_with_dependents(toast));
+            all.try_extend(self.table_with_dependents(toast)).or_raise();
         }
         all
     }

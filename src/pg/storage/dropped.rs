@@ -120,6 +120,11 @@ impl Swept {
     pub fn locator(&self) -> Locator {
         self.0
     }
+
+    /// Takes the memory that [`unlink`] needs for this storage. An unlink that fails is never tried again.
+    pub fn prepare_unlink(&self) {
+        smgr::open(self.0);
+    }
 }
 
 /// Leaves the files to `mdunlink`, which keeps the first segment's name until the next checkpoint.

@@ -2,10 +2,12 @@
 
 use std::ffi::{CStr, c_int};
 
+use memory::TryCollect;
 use pgrx::pg_sys::{self, LOCKTAG, LockTagType, Oid};
 
 use super::proc::VirtualXid;
 use crate::pg::compat;
+use crate::pg::utils::mcxt::OrRaise;
 
 /// A row of a catalog, as pg_depend names it.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -59,13 +61,17 @@ impl Lock {
 
     /// The tag of `LockRelationOid` or `LockDatabaseObject`.
     fn tag(self) -> LOCKTAG {
+        // SAFETY: fixed when the backend connects.
+        self.tag_in(unsafe { pg_sys::MyDatabaseId })
+    }
+
+    fn tag_in(self, database: Oid) -> LOCKTAG {
         let (kind, second, third) = match self.object.as_relation() {
             Some(relation) => (LockTagType::LOCKTAG_RELATION, relation, Oid::INVALID),
             None => (LockTagType::LOCKTAG_OBJECT, self.object.catalog, self.object.id),
         };
         LOCKTAG {
-            // SAFETY: fixed when the backend connects.
-            locktag_field1: unsafe { pg_sys::MyDatabaseId }.to_u32(),
+            locktag_field1: database.to_u32(),
             locktag_field2: second.to_u32(),
             locktag_field3: third.to_u32(),
             locktag_field4: 0,
@@ -105,8 +111,11 @@ impl Lock {
         // ids, which is copied before it is freed.
         unsafe {
             let ids = pg_sys::GetLockConflicts(&self.tag(), self.mode as _, &mut count);
-            let holders =
-                std::slice::from_raw_parts(ids.cast::<VirtualXid>(), count as usize).to_vec();
+            let holders = std::slice::from_raw_parts(ids.cast::<VirtualXid>(), count as usize)
+                .iter()
+                .copied()
+                .try_collect_vec()
+                .or_raise();
             pg_sys::pfree(ids.cast());
             holders
         }
@@ -145,4 +154,11 @@ pub fn holds_exclusively(relation: Oid) -> bool {
 
 pub fn is_locked_by_others(relation: Oid) -> bool {
     !Lock::exclusive_on(relation).holders().is_empty()
+}
+
+/// For the startup process, which holds the locks of all databases.
+pub fn holds_exclusively_in(database: Oid, relation: Oid) -> bool {
+    let tag = Lock::exclusive_on(relation).tag_in(database);
+    // SAFETY: core only reads the tag.
+    unsafe { compat::lock_held_by_me(&tag, LockMode::AccessExclusive as _) }
 }

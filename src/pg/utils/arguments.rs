@@ -3,9 +3,11 @@
 use std::ffi::{c_char, c_int};
 use std::ptr::null_mut;
 
+use memory::TryCollect;
 use pgrx::pg_sys::{self, Datum, Oid};
 
 use super::fmgr::Call;
+use super::mcxt::OrRaise;
 
 impl Call {
     pub fn bigint(&self, index: usize) -> Option<i64> {
@@ -16,7 +18,13 @@ impl Call {
         let array = self.argument(index, &[pg_sys::INT8ARRAYOID])?;
         // SAFETY: it is an array of `bigint`.
         let elements = unsafe { elements(array, pg_sys::INT8OID, 8, pg_sys::TYPALIGN_DOUBLE) };
-        Some(elements.into_iter().map(|datum| Some(datum?.value() as i64)).collect())
+        Some(
+            elements
+                .into_iter()
+                .map(|datum| Some(datum?.value() as i64))
+                .try_collect_vec()
+                .or_raise(),
+        )
     }
 
     pub fn text(&self, index: usize) -> Option<Vec<u8>> {
@@ -29,7 +37,13 @@ impl Call {
         // SAFETY: it is an array of `text`.
         unsafe {
             let elements = elements(array, pg_sys::TEXTOID, -1, pg_sys::TYPALIGN_INT);
-            Some(elements.into_iter().map(|datum| Some(bytes_of(datum?))).collect())
+            Some(
+                elements
+                    .into_iter()
+                    .map(|datum| Some(bytes_of(datum?)))
+                    .try_collect_vec()
+                    .or_raise(),
+            )
         }
     }
 }
@@ -39,7 +53,10 @@ impl Call {
 unsafe fn bytes_of(text: Datum) -> Vec<u8> {
     // SAFETY: by the caller's promise.
     unsafe { pgrx::varlena_to_byte_slice(pg_sys::pg_detoast_datum_packed(text.cast_mut_ptr())) }
-        .to_vec()
+        .iter()
+        .copied()
+        .try_collect_vec()
+        .or_raise()
 }
 
 /// # Safety
@@ -59,6 +76,9 @@ unsafe fn elements(array: Datum, of: Oid, length: c_int, align: u8) -> Vec<Optio
             &mut nulls,
             &mut count,
         );
-        (0..count as usize).map(|index| (!*nulls.add(index)).then(|| *values.add(index))).collect()
+        (0..count as usize)
+            .map(|index| (!*nulls.add(index)).then(|| *values.add(index)))
+            .try_collect_vec()
+            .or_raise()
     }
 }

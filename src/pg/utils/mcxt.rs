@@ -1,5 +1,6 @@
 //! Running out of memory is an ERROR, in Rust as in `palloc` (invariant 8).
 
+use std::ffi::CStr;
 use std::ptr::null_mut;
 
 use memory::OutOfMemory;
@@ -17,16 +18,32 @@ static ERROR_COPIES: Local<MemoryContext> = Local::new(null_mut());
 
 /// Call it in the postmaster, whose children inherit what it allocates.
 pub fn install() {
-    const BYTES: usize = 32 << 10;
-    // SAFETY: a child of the top context, with a static name.
-    let context = unsafe {
-        let name = c"lazy_drop errors".as_ptr();
-        pg_sys::AllocSetContextCreateInternal(pg_sys::TopMemoryContext, name, BYTES, BYTES, BYTES)
-    };
+    let context = reserved_context(c"lazy_drop errors", 32 << 10);
     ERROR_COPIES.with(|slot| *slot = context);
     // The C library allocates a library's thread-local variables at their first use, and ends the
     // process if it cannot. This call uses one.
     _ = memory::try_reserve(|| Ok(()));
+}
+
+/// A context that keeps its first block of `bytes`, and so can serve small requests without `malloc`.
+fn reserved_context(name: &'static CStr, bytes: usize) -> MemoryContext {
+    // SAFETY: a child of the top context, with a static name.
+    unsafe {
+        pg_sys::AllocSetContextCreateInternal(
+            pg_sys::TopMemoryContext,
+            name.as_ptr(),
+            bytes,
+            bytes,
+            bytes,
+        )
+    }
+}
+
+/// For a process that runs no transactions, and frees what it allocates.
+pub fn switch_to_reserved_context(name: &'static CStr, bytes: usize) {
+    let context = reserved_context(name, bytes);
+    // SAFETY: the context is never deleted.
+    unsafe { pg_sys::CurrentMemoryContext = context }
 }
 
 /// pgrx copies each ERROR that passes through Rust into the current memory context, and does not

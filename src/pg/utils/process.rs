@@ -24,6 +24,12 @@ pub fn timestamp() -> i64 {
     unsafe { pg_sys::GetCurrentTimestamp() }
 }
 
+/// When the postmaster started, in seconds since 1970.
+pub fn server_start_time() -> i64 {
+    // SAFETY: set before any child is forked, and only converted here.
+    unsafe { pg_sys::timestamptz_to_time_t(pg_sys::PgStartTime) }
+}
+
 pub fn pid() -> i32 {
     // SAFETY: set once, as the process starts.
     unsafe { pg_sys::MyProcPid }
