@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering;
 
+use crate::process::tells_of_stray_signal;
 use crate::{Cluster, Session, run};
 
 /// What a test expects the checker to find, besides a clean cluster.
@@ -78,19 +80,23 @@ impl Cluster {
         self.check_log(tolerate.warnings);
     }
 
+    /// Fails on each alarming line that holds none of the `expected` texts. A death by a signal is
+    /// alarming unless the test sent that signal to that process.
     #[track_caller]
     pub fn check_log(&self, expected: &[&str]) {
         let log = self.log();
         let alarms: Vec<_> = (log.lines())
             .filter(|line| {
-                let words = ["PANIC:", "TRAP:", "WARNING:", "signal 6:", "signal 11:"];
+                let words = ["PANIC:", "TRAP:", "WARNING:"];
                 words.iter().any(|word| line.contains(word))
+                    || tells_of_stray_signal(line)
                     || line.contains("lazy_drop worker ERROR:")
                     || line.contains("checkpointer ERROR:")
             })
             .filter(|line| !expected.iter().any(|text| line.contains(text)))
             .collect();
         assert!(alarms.is_empty(), "the log holds: {alarms:#?}");
+        self.checked_log_lines.store(log.lines().count(), Ordering::Relaxed);
     }
 
     /// The files that lazy_drop has renamed and not yet freed.

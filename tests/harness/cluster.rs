@@ -1,14 +1,18 @@
 //! Creating, starting, stopping and crashing one cluster.
 
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::Write;
+use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use tempfile::TempDir;
 
 use crate::installation::{give_to_server_user, isolate};
-use crate::{Installation, Session, Signal, server_dir, signal, wait_until};
+use crate::process::{tells_of_stray_signal, was_sent};
+use crate::{Installation, Restriction, Session, Signal, server_dir, signal, wait_until};
 
 /// Quiet and quick. Benchmarks set what they need on top.
 const BASE_SETTINGS: &[(&str, &str)] = &[
@@ -27,6 +31,8 @@ pub struct Builder {
     settings: Vec<(String, String)>,
     initdb_args: Vec<String>,
     parent: PathBuf,
+    restrictions: Vec<Restriction>,
+    environment: Vec<(String, OsString)>,
     lazy: bool,
 }
 
@@ -44,6 +50,17 @@ impl Builder {
     /// Puts the data directory under `parent`, not in the system's temporary folder.
     pub fn under(mut self, parent: impl Into<PathBuf>) -> Self {
         self.parent = parent.into();
+        self
+    }
+
+    pub fn restrict(mut self, restriction: Restriction) -> Self {
+        self.restrictions.push(restriction);
+        self
+    }
+
+    /// Sets a variable in the server's environment.
+    pub fn env(mut self, name: &str, value: impl Into<OsString>) -> Self {
+        self.environment.push((name.to_owned(), value.into()));
         self
     }
 
@@ -75,7 +92,10 @@ impl Builder {
         Cluster {
             installation: self.installation.clone(),
             lazy: self.lazy,
+            restrictions: self.restrictions.clone(),
+            environment: self.environment.clone(),
             postmaster: None,
+            checked_log_lines: AtomicUsize::new(0),
             home: server_dir(std::env::temp_dir()),
             storage: server_dir(&self.parent),
         }
@@ -105,7 +125,11 @@ pub struct Cluster {
     pub installation: Installation,
     /// Whether the server preloads lazy_drop.
     pub lazy: bool,
+    restrictions: Vec<Restriction>,
+    environment: Vec<(String, OsString)>,
     postmaster: Option<Child>,
+    /// How much of the log [`Self::check_log`] has passed, with the exceptions that it was given.
+    pub(crate) checked_log_lines: AtomicUsize,
     home: TempDir,
     storage: TempDir,
 }
@@ -127,6 +151,8 @@ impl Cluster {
             settings: Vec::new(),
             initdb_args: Vec::new(),
             parent: std::env::temp_dir(),
+            restrictions: Vec::new(),
+            environment: Vec::new(),
             lazy,
         }
     }
@@ -185,7 +211,7 @@ impl Cluster {
             exited || self.try_connect("postgres", "postgres").is_ok()
         });
         if exited {
-            self.postmaster = None;
+            self.wait_until_stopped();
         }
         !exited
     }
@@ -194,8 +220,8 @@ impl Cluster {
     pub fn launch(&mut self) {
         assert!(self.postmaster.is_none(), "the server is running already");
         let log = File::options().create(true).append(true).open(self.log_path()).unwrap();
-        let mut command = self.installation.server_command("postgres");
-        command.arg("-D").arg(self.data_dir());
+        let mut command = self.installation.restricted_command("postgres", &self.restrictions);
+        command.arg("-D").arg(self.data_dir()).envs(self.environment.clone());
         command.stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log);
         self.postmaster = Some(command.spawn().expect("could not run postgres"));
     }
@@ -228,7 +254,19 @@ impl Cluster {
     pub fn wait_until_stopped(&mut self) {
         let postmaster = self.postmaster.as_mut().expect("the server is not running");
         wait_until("the server has stopped", || postmaster.try_wait().unwrap().is_some());
-        self.postmaster = None;
+        self.reap_postmaster();
+    }
+
+    /// Nothing logs the postmaster's own death by a signal, so this adds it to the log.
+    fn reap_postmaster(&mut self) {
+        let Some(mut postmaster) = self.postmaster.take() else { return };
+        let pid = postmaster.id() as i32;
+        if let Some(signal) = postmaster.wait().unwrap().signal()
+            && !was_sent(pid, signal)
+        {
+            let mut log = File::options().append(true).open(self.log_path()).unwrap();
+            writeln!(log, "postmaster (PID {pid}) was terminated by signal {signal}").unwrap();
+        }
     }
 
     pub fn restart(&mut self, mode: Shutdown) {
@@ -342,17 +380,22 @@ impl Cluster {
 
 impl Drop for Cluster {
     fn drop(&mut self) {
-        if let Some(mut postmaster) = self.postmaster.take() {
-            if let Ok(None) = postmaster.try_wait() {
-                signal(postmaster.id() as i32, Signal::SIGQUIT);
-            }
-            let _ = postmaster.wait();
+        if let Some(postmaster) = &mut self.postmaster
+            && let Ok(None) = postmaster.try_wait()
+        {
+            signal(postmaster.id() as i32, Signal::SIGQUIT);
         }
+        self.reap_postmaster();
+        let log = self.log();
         if std::thread::panicking() {
-            let log = self.log();
             let lines: Vec<_> = log.lines().collect();
             let tail = lines[lines.len().saturating_sub(40)..].join("\n");
             eprintln!("--- end of {}\n{tail}", self.log_path().display());
+        } else if self.lazy {
+            // This covers the servers whose log nobody checks, such as standbys and the demo's.
+            let unchecked = log.lines().skip(self.checked_log_lines.load(Ordering::Relaxed));
+            let deaths: Vec<_> = unchecked.filter(|line| tells_of_stray_signal(line)).collect();
+            assert!(deaths.is_empty(), "the log holds: {deaths:#?}");
         }
     }
 }

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Mutex;
 
 use nix::unistd::{Uid, User};
 use tempfile::TempDir;
+
+use crate::restriction::{Restriction, confine};
 
 #[derive(Clone)]
 pub struct Installation {
@@ -29,8 +30,13 @@ impl Installation {
 
     /// One of PostgreSQL's programs, run as the owner of the clusters' files.
     pub fn server_command(&self, program: &str) -> Command {
+        self.restricted_command(program, &[])
+    }
+
+    /// A [`Self::server_command`] that runs under `restrictions`.
+    pub fn restricted_command(&self, program: &str, restrictions: &[Restriction]) -> Command {
         let mut command = self.client_command(program);
-        as_server_user(&mut command).current_dir("/");
+        confine(command.current_dir("/"), server_user(), restrictions);
         command
     }
 
@@ -80,14 +86,8 @@ pub(crate) fn server_user() -> Option<User> {
     Uid::effective().is_root().then(|| User::from_name("nobody").unwrap().expect("user nobody"))
 }
 
-fn as_server_user(command: &mut Command) -> &mut Command {
-    match server_user() {
-        Some(user) => command.uid(user.uid.as_raw()).gid(user.gid.as_raw()),
-        None => command,
-    }
-}
-
-pub(crate) fn give_to_server_user(path: &Path) {
+/// Lets the servers write a file or folder that the test has made.
+pub fn give_to_server_user(path: &Path) {
     if let Some(user) = server_user() {
         nix::unistd::chown(path, Some(user.uid), Some(user.gid)).unwrap();
     }

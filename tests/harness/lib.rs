@@ -10,8 +10,11 @@ mod fault;
 mod installation;
 mod library;
 mod namespace;
+mod process;
 mod replication;
+mod restriction;
 mod session;
+mod sshfs;
 mod volume;
 mod wait;
 
@@ -19,22 +22,22 @@ pub use checker::Tolerate;
 pub use cluster::{Builder, Cluster, Shutdown};
 pub use disk::SmallDisk;
 pub use fault::Fault;
-pub use installation::{Installation, run, server_dir};
+pub use installation::{Installation, give_to_server_user, run, server_dir};
 pub use library::Library;
 pub use nix::sys::signal::Signal;
+pub use process::{limit_memory, signal, unlimit_memory};
+pub use restriction::Restriction;
 pub use session::{Answer, Background, Rows, Session, SqlError};
+pub use sshfs::Sshfs;
 pub use volume::{FileSystem, Journal, Volume};
 pub use wait::wait_until;
 
-/// Says that the running test cannot run here. The test runner would swallow an `eprintln!`.
+/// Says that the running test cannot run here. Under `CI=true` that fails it.
 pub fn skip(reason: &str) {
     use std::io::Write;
+    let is_ci = std::env::var_os("CI").is_some_and(|value| value == "true");
+    assert!(!is_ci, "no test may be skipped under CI=true, and this one cannot run: {reason}");
+    // The test runner would swallow an `eprintln!`.
     let thread = std::thread::current();
     let _ = writeln!(std::io::stderr(), "SKIPPED {}: {reason}", thread.name().unwrap_or("a test"));
-}
-
-/// Sends a signal to one process of a cluster.
-pub fn signal(pid: i32, signal: Signal) {
-    nix::sys::signal::kill(nix::unistd::Pid::from_raw(pid), signal)
-        .unwrap_or_else(|error| panic!("could not send {signal} to {pid}: {error}"));
 }

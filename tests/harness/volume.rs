@@ -1,12 +1,15 @@
 //! Real file systems on loop devices, whose power can be cut and whose writes can be counted.
 
 use std::fs::{self, File};
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use crate::installation::give_to_server_user;
 use crate::namespace::Namespace;
 use crate::{run, wait_until};
+
+const PLENTY_OF_INODES: u64 = 65536;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FileSystem {
@@ -28,12 +31,16 @@ impl FileSystem {
     }
 
     /// Leaves the file system nothing to write in the background, and root no blocks of its own.
-    fn mkfs_options(self) -> &'static [&'static str] {
+    /// Only ext4 has a fixed number of `inodes`.
+    fn mkfs_options(self, inodes: u64) -> Vec<String> {
         match self {
-            Self::Ext4 => {
-                &["-m0", "-b4096", "-Elazy_itable_init=0,lazy_journal_init=0,nodiscard", "-N65536"]
-            }
-            Self::Xfs | Self::Btrfs => &[],
+            Self::Ext4 => vec![
+                "-m0".into(),
+                "-b4096".into(),
+                "-Elazy_itable_init=0,lazy_journal_init=0,nodiscard".into(),
+                format!("-N{inodes}"),
+            ],
+            Self::Xfs | Self::Btrfs => Vec::new(),
         }
     }
 
@@ -78,13 +85,21 @@ impl Volume {
     pub fn new(kind: FileSystem, megabytes: u64) -> Option<Self> {
         let namespace = Self::namespace_for(kind)?;
         let image = namespace.inside("image");
-        Some(Self::format(namespace, kind, image, megabytes, "noatime"))
+        Some(Self::format(namespace, kind, image, megabytes, PLENTY_OF_INODES, "noatime"))
+    }
+
+    /// An ext4 volume in memory with about so many inodes: mkfs rounds the number.
+    pub fn with_inodes(megabytes: u64, inodes: u64) -> Option<Self> {
+        let namespace = Self::namespace_for(FileSystem::Ext4)?;
+        let image = namespace.inside("image");
+        Some(Self::format(namespace, FileSystem::Ext4, image, megabytes, inodes, "noatime"))
     }
 
     /// A volume in the file `image`, which the caller removes. `options` are mount(8)'s.
     pub fn in_file(kind: FileSystem, megabytes: u64, image: &Path, options: &str) -> Option<Self> {
         let namespace = Self::namespace_for(kind)?;
-        let volume = Self::format(namespace, kind, image.to_owned(), megabytes, options);
+        let volume =
+            Self::format(namespace, kind, image.to_owned(), megabytes, PLENTY_OF_INODES, options);
         // Otherwise the device is as quick as the kernel's cache of the image.
         run(Command::new("losetup").arg("--direct-io=on").arg(volume.device()));
         Some(volume)
@@ -103,13 +118,14 @@ impl Volume {
         kind: FileSystem,
         image: PathBuf,
         megabytes: u64,
+        inodes: u64,
         options: &str,
     ) -> Self {
         if !fs::metadata(&image).is_ok_and(|file| file.len() == megabytes << 20) {
             run(namespace.command("truncate").arg(format!("--size={megabytes}M")).arg(&image));
         }
         let mkfs = format!("mkfs.{}", kind.name());
-        run(namespace.command(&mkfs).arg("-q").args(kind.mkfs_options()).arg(&image));
+        run(namespace.command(&mkfs).arg("-q").args(kind.mkfs_options(inodes)).arg(&image));
         fs::create_dir(namespace.path().join("mount")).unwrap();
         let volume = Self { namespace, kind, image, options: format!("loop,{options}") };
         volume.mount();
@@ -150,6 +166,45 @@ impl Volume {
         stat.blocks_available() * stat.fragment_size()
     }
 
+    pub fn free_inodes(&self) -> u64 {
+        nix::sys::statvfs::statvfs(&self.path()).unwrap().files_available()
+    }
+
+    /// Makes an ext4 volume read-only under its users, as an I/O error does: writes then fail with
+    /// EROFS, also through files that are open. All that was written before stays.
+    pub fn turn_read_only(&self) {
+        self.administer("mount", &["-o", "remount,errors=remount-ro"]);
+        self.sync();
+        let settings = Path::new("/sys/fs/ext4").join(self.device().file_name().unwrap());
+        fs::write(settings.join("trigger_fs_error"), "asked for by a test").unwrap();
+        let error = File::create(self.path().join("probe")).expect_err("the volume is writable");
+        assert_eq!(error.kind(), ErrorKind::ReadOnlyFilesystem);
+    }
+
+    /// Mounts the volume anew, and so makes it writable again. Whoever uses it must have been
+    /// stopped.
+    pub fn remount(&self) {
+        wait_until("the volume is unmounted", || {
+            let mut umount = self.namespace.command("umount");
+            umount.arg(self.mount_point()).output().unwrap().status.success()
+        });
+        self.mount();
+    }
+
+    /// Mounts an overlay on [`Self::path`], with all that is there now as its lower layer, as in a
+    /// container whose image holds a data directory. The upper layer is on this volume too.
+    pub fn cover_with_overlay(&self) {
+        for name in ["upper", "work"] {
+            let folder = self.path().with_file_name(name);
+            fs::create_dir(&folder).unwrap();
+            give_to_server_user(&folder);
+        }
+        let root = self.mount_point().display().to_string();
+        let layers = format!("lowerdir={root}/postgres,upperdir={root}/upper,workdir={root}/work");
+        let mut mount = self.namespace.command("mount");
+        run(mount.args(["-t", "overlay", "-o", &layers, "none", &format!("{root}/postgres")]));
+    }
+
     /// Writes out all that the kernel holds for this volume.
     pub fn sync(&self) {
         nix::unistd::syncfs(File::open(self.path()).unwrap()).unwrap();
@@ -172,10 +227,6 @@ impl Volume {
             Journal::Committed => "shutdown -f",
         };
         self.administer("xfs_io", &["-x", "-c", shutdown]);
-        wait_until("the volume is unmounted", || {
-            let mut umount = self.namespace.command("umount");
-            umount.arg(self.mount_point()).output().unwrap().status.success()
-        });
-        self.mount();
+        self.remount();
     }
 }
