@@ -46,11 +46,20 @@ guard readers::the_worker_passes_over_a_pinned_grave_and_comes_back_to_it src/pg
 guard stalls::the_first_segment_of_a_grave_that_was_passed_stays_for_good src/worker/round.rs \
     'if !passed {' 'if true {'
 guard standby::a_sequence_can_be_read_while_the_drop_of_its_old_storage_is_replayed src/drop/replay.rs \
-    'grave.worth_renaming && grave.bytes > 2 * BLOCK' 'grave.bytes > 0'
+    'if deletes.may_be_read {' 'if false {'
 guard power_cuts::after_a_checkpoint src/worker/sync.rs 'if !xlog::fsync() {' 'if true {'
 guard power_cuts::after_small_graves_and_then_an_empty_one crates/disk/src/sync.rs \
     'journal::commit(&directory)' 'File::open(&directory).and_then(|one| one.sync_all())'
 guard file_systems::a_table_that_never_reached_the_disk_is_not_written_also_behind_other_graves \
     crates/disk/src/shrinking.rs 'size_without_unwritten(file).unwrap_or(size)' 'size'
-guard databases::two_that_take_back_the_same_link_harm_no_file crates/disk/src/shrinking.rs \
+guard databases::two_that_free_the_same_trash_spare_a_backup_s_link crates/disk/src/shrinking.rs \
     'fs::rename(path, path)?;' ''
+guard databases::a_file_that_core_has_not_removed_gets_into_no_trash src/drop/database.rs '&& is_gone' ''
+guard faults::an_error_after_the_graves_are_admitted_leaves_them_to_the_worker_alone src/storage/shared.rs \
+    'contain(|| {' '(|work: &mut dyn FnMut()| Ok::<_, ()>(work()))(&mut || {'
+guard memory::allocations_fail_from_every_point_of_a_round src/worker/life.rs '    set_memory_aside();' ''
+guard memory::allocations_fail_from_every_point_of_a_drop_and_a_rollback crates/memory/src/allocator.rs \
+    '!MAY_FAIL.get()' 'false'
+guard memory::a_backend_that_gets_no_more_memory_reads_the_views_or_fails src/pg/utils/mcxt.rs \
+    'if copies.is_null()' 'if true'
+guard memory::replay_without_memory_leaves_the_drop_to_core src/drop/replay.rs 'outcome::attempt(step)' 'step()'

@@ -69,7 +69,7 @@ fn one_that_fails_is_cancelled_or_crashes_harms_no_file() {
     assert_unharmed(&db, &mut db.connect_to("app"));
     drop(linked);
 
-    // A new worker takes the links for graves, while someone still uses the files.
+    // A new worker removes the links, while someone still uses the files.
     let mut user = db.connect_to("app");
     let linked = db.stop_at("database_linked");
     let drop_database = statement("DROP DATABASE app");
@@ -100,17 +100,35 @@ fn one_that_fails_is_cancelled_or_crashes_harms_no_file() {
 }
 
 #[test]
-fn two_that_take_back_the_same_link_harm_no_file() {
+fn two_that_free_the_same_trash_spare_a_backup_s_link() {
     let db = start();
-    let (_linked, opened) = (db.fail_at("database_linked"), db.stop_at("trash_opened"));
-    let failing = db.connect().spawn("DROP DATABASE app");
-    assert_eq!(opened.reached(), failing.pid);
-    db.run(&format!("SELECT pg_terminate_backend({})", worker(&db)));
-    wait_until("the worker has removed the links", || db.graveyard_files().is_empty());
+    let mut session = db.connect_to("app");
+    let backup = db.make_dir("backup").join("here");
+    std::fs::hard_link(db.data_dir().join(path_of(&mut session, "here")), &backup).unwrap();
+    let opened = db.stop_at("trash_opened");
+    session.run("DROP TABLE here");
+    opened.reached();
+    db.graveyard_files().iter().for_each(|file| std::fs::remove_file(file).unwrap());
     opened.release();
-    assert!(failing.finish().is_err());
-    assert_unharmed(&db, &mut db.connect_to("app"));
-    db.wait_for_worker();
+    db.drain();
+    assert_eq!(backup.metadata().unwrap().len(), 4 * MB);
+    db.check();
+}
+
+#[test]
+fn a_file_that_core_has_not_removed_gets_into_no_trash() {
+    let db = start();
+    let mut session = db.connect_to("app");
+    let file = db.data_dir().join(path_of(&mut session, "here"));
+    drop(session);
+    // `remove_dbtablespaces` skips a folder that is a symbolic link.
+    let (folder, moved) = (file.parent().unwrap(), db.data_dir().join("moved"));
+    std::fs::rename(folder, &moved).unwrap();
+    std::os::unix::fs::symlink(&moved, folder).unwrap();
+    db.run("DROP DATABASE app");
+    assert_eq!(db.value::<u64>("SELECT bytes >> 20 FROM lazy_drop.history"), 4);
+    assert_eq!(file.metadata().map(|file| (file.len(), file.nlink())).unwrap(), (4 * MB, 1));
+    std::fs::remove_file(folder).unwrap();
     db.check();
 }
 

@@ -132,3 +132,17 @@ fn an_error_while_the_worker_exits_gets_a_second_try() {
     assert_survivor(&mut db.connect());
     db.check();
 }
+
+#[test]
+fn an_error_after_the_graves_are_admitted_leaves_them_to_the_worker_alone() {
+    let db = start();
+    pause(&db);
+    let fault = db.fail_at("labelling");
+    let path = create_and_drop(&mut db.connect(), "victim", 3);
+    fault.reached();
+    assert_eq!(
+        (db.bytes_of(&path) / MB, db.stat("graves_waiting"), db.stat("fallbacks")),
+        (3, 1, 0)
+    );
+    verify(&db, Tolerate::default());
+}

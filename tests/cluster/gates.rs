@@ -154,3 +154,23 @@ fn a_user_whom_core_refuses_forces_no_drain() {
     );
     db.check();
 }
+
+#[test]
+fn a_gate_gives_up_on_a_stopped_worker_and_lets_connections_in_again() {
+    let (db, mut session) = start();
+    db.run("CREATE DATABASE model");
+    let frozen = Frozen::new(&db, "lazy_drop worker");
+    let statements = [
+        "DROP DATABASE app",
+        "DROP TABLESPACE space",
+        "CREATE DATABASE copy TEMPLATE model STRATEGY file_copy",
+    ];
+    for statement in statements.map(|sql| db.connect().spawn(sql)) {
+        let error = statement.finish().unwrap_err();
+        assert!(error.code == "55006" && error.message.starts_with("lazy_drop"), "{error:?}");
+    }
+    assert_survivor(&mut db.connect_to("app"));
+    assert_survivor(&mut session);
+    drop(frozen);
+    db.check_with(harness::Tolerate::warnings(&["has stalled"]));
+}

@@ -17,6 +17,7 @@ mod invariants;
 mod loading;
 mod locks;
 mod manual;
+mod memory;
 mod monitoring;
 mod neighbours;
 mod pacing;

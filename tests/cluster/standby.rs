@@ -170,20 +170,30 @@ fn a_sequence_can_be_read_while_the_drop_of_its_old_storage_is_replayed() {
         ("s", "SAVEPOINT a; ALTER SEQUENCE s RESTART 2000; RELEASE a; ALTER SEQUENCE s CYCLE"),
         ("t_id_seq", "ALTER TABLE t ALTER id RESTART 1000"),
     ] {
-        for point in ["replay_measured", "replay_flushed", "linked", "replay_renamed"] {
-            let mut session = primary.connect();
-            create(&mut session, "big", 2);
-            standby.catch_up(&primary);
-            let read = format!("SELECT last_value FROM {sequence}");
-            let before = session.run(&read);
-            let fault = standby.stop_at(point);
-            session.run(&format!("BEGIN; {alter}; DROP TABLE big; COMMIT"));
-            fault.reached();
-            assert_eq!(standby.connect().run(&read), before, "{alter}, at {point}");
-            fault.release();
-            standby.catch_up(&primary);
-            assert_eq!(standby.connect().run(&read), session.run(&read));
-        }
+        let mut session = primary.connect();
+        let path = create(&mut session, "big", 2);
+        standby.catch_up(&primary);
+        let replayed = standby.stat("replayed_drops");
+        session.run(&format!("BEGIN; {alter}; DROP TABLE big; COMMIT"));
+        standby.catch_up(&primary);
+        // Core has taken every step itself, so its readers have had the time that stock gives them.
+        assert_eq!(
+            (standby.stat("replayed_drops"), standby.bytes_of(&path)),
+            (replayed, 0),
+            "{alter}"
+        );
+        assert_eq!(standby.stat("graves_reaped"), 0, "{alter}");
+        let read = format!("SELECT last_value FROM {sequence}");
+        assert_eq!(standby.connect().run(&read), session.run(&read));
+    }
+    // These lock the sequence on the standby too.
+    for sql in
+        ["TRUNCATE t RESTART IDENTITY", "CREATE TABLE u (id serial PRIMARY KEY); DROP TABLE t"]
+    {
+        let replayed = standby.stat("replayed_drops");
+        primary.run(sql);
+        standby.catch_up(&primary);
+        assert_eq!(standby.stat("replayed_drops"), replayed + 1, "{sql}");
     }
     standby.promote();
     standby.check();
