@@ -29,10 +29,10 @@ impl Source {
     pub fn translate<'a>(&'a self, value: &'a [u8]) -> kept::Result<&'a [u8]> {
         let Some(labels) = &self.labels else { return Ok(value) };
         let oid = value.try_into().map(u32::from_ne_bytes).ok();
-        let found = oid.and_then(|oid| labels.binary_search_by_key(&oid, |label| label.0).ok());
+        let found = oid.and_then(|oid| labels.binary_search_by_key(&oid, |(oid, _)| *oid).ok());
         found
             .map(|index| &*labels[index].1)
-            .ok_or(kept::Refusal::Damaged("a value is none of its enum's"))
+            .ok_or(kept::Unreadable::Damaged("a value is none of its enum's"))
     }
 }
 
@@ -92,26 +92,16 @@ fn plan_one(
         }
         source.labels = Some(labels_as_text(&stored.fingerprint));
         let (data_type, collation) = (pg_sys::TEXTOID, pg_sys::DEFAULT_COLLATION_OID);
-        return Ok((
-            NewColumn { name, data_type, modifier: -1, collation, by_value: false },
-            source,
-        ));
+        let new = NewColumn { name, data_type, modifier: -1, collation, by_value: false };
+        return Ok((new, source));
     };
     if !now.is_some_and(|now| stored.fingerprint.fits(&now)) || row.typlen != column.layout.length {
         return Err(mismatch(b"was written before its type was changed"));
     } else if collation != Oid::INVALID && !catalog_rows::collation_exists(collation) {
         return Err(mismatch(b"has lost its collation"));
     }
-    Ok((
-        NewColumn {
-            name,
-            data_type: oid,
-            modifier: stored.modifier,
-            collation,
-            by_value: row.typbyval,
-        },
-        source,
-    ))
+    let (modifier, by_value) = (stored.modifier, row.typbyval);
+    Ok((NewColumn { name, data_type: oid, modifier, collation, by_value }, source))
 }
 
 fn labels_as_text(fingerprint: &Fingerprint) -> Vec<(u32, Bytes)> {

@@ -109,14 +109,11 @@ fn column(catalog: CatalogAsOf, Attribute { row, missing }: Attribute) -> Option
         _ => 8,
     };
     let has_values = !row.attisdropped && row.attgenerated as u8 != VIRTUAL;
-    let data_type = match has_values {
-        true => Some(data_type(catalog, row.atttypid, row.atttypmod, row.attcollation)?),
-        false => None,
-    };
+    let data_type = || data_type(catalog, row.atttypid, row.atttypmod, row.attcollation);
     Some(Column {
         name: Name::new(crate::pg::catalog::name::Name::from(&row.attname).bytes()),
         layout: Layout { length: row.attlen, align },
-        data_type,
+        data_type: if has_values { Some(data_type()?) } else { None },
         missing: missing.filter(|_| has_values),
     })
 }

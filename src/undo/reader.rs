@@ -5,10 +5,11 @@ use std::os::unix::fs::FileExt;
 
 use disk::kept::files::{Files, open_regular};
 use disk::kept::publish::modified;
-use kept::Refusal;
+use kept::Unreadable;
 use kept::description::{Description, Proof, Segment};
 use kept::page::Page;
-use kept::toast::{Assembly, Chunk, Pointer};
+use kept::toast::{Assembly, Chunk};
+use kept::tuple::Pointer;
 use pgrx::PgSqlErrorCode::*;
 
 use super::bytes::Bytes;
@@ -23,12 +24,12 @@ const PAGE: usize = BLOCK as usize;
 const PAGES_PER_READ: usize = 32;
 const PAGES_PER_SEGMENT: u64 = SEGMENT_BYTES / BLOCK;
 
-pub fn refused(id: u64, refusal: Refusal) -> Report {
-    let code = match refusal {
-        Refusal::Damaged(_) => ERRCODE_DATA_CORRUPTED,
+pub fn refused(id: u64, why: Unreadable) -> Report {
+    let code = match why {
+        Unreadable::Damaged(_) => ERRCODE_DATA_CORRUPTED,
         _ => ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
     };
-    refuse(id, code, refusal.to_string())
+    refuse(id, code, why.to_string())
 }
 
 pub struct HeapFiles<'a> {
@@ -51,7 +52,7 @@ impl<'a> HeapFiles<'a> {
     }
 
     fn damaged(&self, what: &'static str) -> Report {
-        refused(self.files.id, Refusal::Damaged(what))
+        refused(self.files.id, Unreadable::Damaged(what))
     }
 
     /// Fills `buffer` with the pages from `block` on, which lie in one segment.
@@ -170,7 +171,7 @@ impl<'a> Toast<'a> {
     pub fn fetch(&mut self, pointer: Pointer) -> Result<Bytes, Report> {
         let id = self.heap.files.id;
         self.index.find(key(pointer.value, 0)..=key(pointer.value, u32::MAX), &mut self.blocks);
-        // Before any memory is taken on a damaged pointer's word.
+        // A damaged pointer must not make us allocate more than its chunks could hold.
         if pointer.table != self.oid || pointer.varlena_bytes() > self.blocks.len() * PAGE + 4 {
             return Err(self.heap.damaged("a TOAST chunk is missing"));
         }

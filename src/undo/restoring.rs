@@ -5,10 +5,9 @@ use std::time::Duration;
 use disk::kept::files::Files;
 use graveyard::requests::Scope;
 use kept::description::{Description, Seal};
-use kept::history::{self, Stretch};
 use kept::tuple::Field;
-use kept::visibility::{CommitLog, Judge};
-use kept::{Refusal, format};
+use kept::visibility::{CommitLog, Visibility};
+use kept::{Unreadable, format, history};
 use pgrx::PgSqlErrorCode::*;
 use pgrx::pg_sys::Datum;
 
@@ -81,16 +80,12 @@ fn open(files: Files) -> Result<Table, Report> {
     let id = files.id;
     let (description, seal) =
         format::published(&wait_until_published(&files)?).map_err(|why| refused(id, why))?;
-    let stretches: Vec<_> = timeline::timelines()
-        .into_iter()
-        .map(|(timeline, end)| Stretch { timeline, end })
-        .collect();
     let elsewhere = |why| Err(refuse(id, ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE, why));
     if description.system_identifier != xlog::system_identifier() {
         elsewhere("it was dropped in another cluster")
     } else if (description.database, description.id) != (files.database, id) {
         elsewhere("its description is that of another table")
-    } else if !history::includes(&stretches, &seal) {
+    } else if !history::includes(&timeline::timelines(), &seal) {
         elsewhere("its drop does not lie in this server's history")
     } else if description.force_row_security && !miscinit::is_superuser() {
         let why = "it had FORCE ROW LEVEL SECURITY, so only a superuser may";
@@ -167,14 +162,15 @@ impl Copy {
                 self.note_page()
             })
         });
-        let (mut toast, mut judge) = (toast.transpose()?, Judge::new(Server, description.horizon));
+        let (mut toast, mut visibility) =
+            (toast.transpose()?, Visibility::new(Server, description.horizon));
         let layouts: Vec<_> = description.columns.iter().map(|column| column.layout).collect();
         let mut fetched = Vec::new();
         HeapFiles::new(files, description, false, &seal.heap).scan(|_, page| {
             let mut fields = Vec::with_capacity(layouts.len());
             for tuple in page.tuples() {
                 let tuple = tuple.map_err(refused)?;
-                if !judge.is_live(&tuple).map_err(refused)? {
+                if !visibility.is_live(&tuple).map_err(refused)? {
                     continue;
                 }
                 tuple.split(&layouts, &mut fields).map_err(refused)?;
@@ -186,7 +182,7 @@ impl Copy {
                         Some(Field::Inline(value)) => Some(*value),
                         Some(Field::Toasted(pointer)) => {
                             let no_toast =
-                                || refused(Refusal::Damaged("a value points to no TOAST table"));
+                                || refused(Unreadable::Damaged("a value points to no TOAST table"));
                             fetched.push(toast.as_mut().ok_or_else(no_toast)?.fetch(*pointer)?);
                             fetched.last().map(|bytes| &**bytes)
                         }

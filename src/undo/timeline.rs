@@ -1,5 +1,6 @@
 //! The timelines that lead to the present.
 
+use kept::history::TimelineEntry;
 use pgrx::pg_sys;
 use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 
@@ -20,14 +21,13 @@ struct HistoryEntry {
 }
 
 /// Each timeline that leads to the present, with its end. Empty in recovery.
-pub fn timelines() -> Vec<(u32, Lsn)> {
+pub fn timelines() -> Vec<TimelineEntry> {
     let Some((current, now)) = flushed() else { return Vec::new() };
     // SAFETY: core returns a list of such entries, in the memory of the calling query.
     unsafe {
         let entries = list::cells(pg_guard_ffi_boundary(|| readTimeLineHistory(current)));
         let entries = entries.iter().map(|cell| &*cell.ptr_value.cast::<HistoryEntry>());
-        entries
-            .map(|entry| (entry.timeline, if entry.timeline == current { now } else { entry.end }))
-            .collect()
+        let end = |entry: &HistoryEntry| if entry.timeline == current { now } else { entry.end };
+        entries.map(|entry| TimelineEntry { timeline: entry.timeline, end: end(entry) }).collect()
     }
 }

@@ -33,8 +33,8 @@ use crate::{fault, settings};
 type Table = Result<Draft, (TableName, &'static str)>;
 
 struct Tables {
-    /// The moment of the running statement's first drop. By a table's own, its TOAST table is gone,
-    /// and CASCADE may have dropped some of its columns.
+    /// The moment of the running statement's first drop. When a table's own turn comes, core has
+    /// dropped its TOAST table already, and CASCADE may have dropped some of its columns.
     first_drop: Option<CatalogAsOf>,
     dropped: Vec<(SubId, Table)>,
     /// Those whose descriptions are on disk.
@@ -47,15 +47,14 @@ static TABLES: Local<Tables> =
 #[inline(always)]
 pub fn on(event: Event) {
     match event {
-        Event::StatementBegins(_) => TABLES.with(|all| all.first_drop = None),
-        Event::OtherDropped => _ = keep_for().map(|_| first_drop()),
-        Event::RelationDropped { relation, is_internal } => {
-            _ = keep_for().map(|keep_for| dropped(relation, is_internal, keep_for))
+        Event::OtherDropped if keep_for().is_some() => _ = first_drop(),
+        Event::RelationDropped { relation, is_internal } if let Some(keep_for) = keep_for() => {
+            dropped(relation, is_internal, keep_for)
         }
         Event::TruncateNames(table) if keep_for().is_some() => note_if_in_place(table),
-        Event::StatementEnds => {
-            TABLES.with(|all| all.first_drop = None);
-            _ = keep_for().map(truncated);
+        Event::StatementEnds if let Some(keep_for) = keep_for() => truncated(keep_for),
+        Event::StatementBegins(_) | Event::StatementEnds => {
+            TABLES.with(|all| all.first_drop = None)
         }
         Event::SubtransactionAborted(subid) => TABLES.with(|all| {
             all.first_drop = None;
@@ -83,8 +82,7 @@ fn is_worth_keeping(table: &Class) -> bool {
 fn dropped(relation: Oid, is_internal: bool, keep_for: Duration) {
     let before = first_drop();
     if !is_internal && let Some(now) = Class::find(relation).filter(is_worth_keeping) {
-        let table = before.class(relation).filter(|table| table.locator() == now.locator());
-        match table {
+        match before.class(relation).filter(|table| table.locator() == now.locator()) {
             Some(table) => add(before, &table, statements::command(), keep_for),
             None => refuse(before, &now, "it was changed in the middle of its drop"),
         }
@@ -92,6 +90,7 @@ fn dropped(relation: Oid, is_internal: bool, keep_for: Duration) {
 }
 
 fn truncated(keep_for: Duration) {
+    TABLES.with(|all| all.first_drop = None);
     let mut seen = FxHashSet::default();
     for (oid, before) in statements::truncated().into_iter().filter(|(oid, _)| seen.insert(*oid)) {
         let was_replaced =

@@ -46,7 +46,7 @@ pub struct TableName {
     pub name: Name,
 }
 
-/// Between these lie the ids that the table's rows may hold, unless hint bits speak for them.
+/// The range of transaction and multixact ids that can occur in the table's unhinted rows.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Horizon {
     pub frozen_xid: u32,

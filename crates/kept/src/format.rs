@@ -5,7 +5,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::description::{Description, Seal};
-use crate::{Refusal, Result, ensure};
+use crate::{Result, Unreadable, ensure};
 
 const HEADING: &str = "lazy_drop kept table, format ";
 const VERSION: u32 = 1;
@@ -45,8 +45,8 @@ fn split(file: &[u8]) -> Result<(Description, &[u8])> {
         str::from_utf8(heading).ok().and_then(|line| line.strip_prefix(HEADING)?.parse().ok());
     match version {
         Some(VERSION) => {}
-        Some(newer) if newer > VERSION => return Err(Refusal::NewerFormat(newer)),
-        _ => return Err(Refusal::Damaged("the file is not a description")),
+        Some(newer) if newer > VERSION => return Err(Unreadable::NewerFormat(newer)),
+        _ => return Err(Unreadable::Damaged("the file is not a description")),
     }
     let (description, rest): (Description, _) = parse_line(rest)?;
     description.check()?;
@@ -64,7 +64,7 @@ fn checksum(json: &[u8]) -> String {
 
 fn next_line(bytes: &[u8]) -> Result<(&[u8], &[u8])> {
     let end = bytes.iter().position(|&byte| byte == b'\n');
-    let end = end.ok_or(Refusal::Damaged("the description is cut short"))?;
+    let end = end.ok_or(Unreadable::Damaged("the description is cut short"))?;
     Ok((&bytes[..end], &bytes[end + 1..]))
 }
 
@@ -73,5 +73,5 @@ fn parse_line<T: DeserializeOwned>(bytes: &[u8]) -> Result<(T, &[u8])> {
     let (stated, json) = line.split_at(line.len().min(9));
     ensure(stated == checksum(json).as_bytes(), "the description fails its checksum")?;
     let value = serde_json::from_slice(json);
-    Ok((value.map_err(|_| Refusal::Damaged("the description cannot be parsed"))?, rest))
+    Ok((value.map_err(|_| Unreadable::Damaged("the description cannot be parsed"))?, rest))
 }

@@ -4,11 +4,11 @@
 use crate::description::Seal;
 
 /// A timeline that the server has been on, and where it left it or now stands.
-pub struct Stretch {
+pub struct TimelineEntry {
     pub timeline: u32,
     pub end: u64,
 }
 
-pub fn includes(history: &[Stretch], seal: &Seal) -> bool {
-    history.iter().any(|stretch| stretch.timeline == seal.timeline && seal.lsn <= stretch.end)
+pub fn includes(history: &[TimelineEntry], seal: &Seal) -> bool {
+    history.iter().any(|entry| entry.timeline == seal.timeline && seal.lsn <= entry.end)
 }

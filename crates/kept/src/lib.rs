@@ -1,7 +1,7 @@
 //! The files of a kept table: its description, and the rows in its pages.
 //!
 //! No byte that comes from disk is trusted. All of them are interpreted here, where a damaged one
-//! can only lead to a [`Refusal`].
+//! can only lead to an [`Unreadable`].
 
 #![forbid(unsafe_code)]
 
@@ -20,7 +20,7 @@ const _: () = assert!(cfg!(target_endian = "little"), "pages are read as little-
 
 /// Why the rows of a kept table cannot be told exactly.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Refusal {
+pub enum Unreadable {
     Damaged(&'static str),
     /// The description has a version of the format that this library does not know.
     NewerFormat(u32),
@@ -28,7 +28,7 @@ pub enum Refusal {
     MultixactForgotten(u32),
 }
 
-impl fmt::Display for Refusal {
+impl fmt::Display for Unreadable {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Damaged(what) => f.write_str(what),
@@ -45,11 +45,11 @@ impl fmt::Display for Refusal {
     }
 }
 
-pub type Result<T> = std::result::Result<T, Refusal>;
+pub type Result<T> = std::result::Result<T, Unreadable>;
 
 #[inline]
 fn ensure(holds: bool, otherwise: &'static str) -> Result<()> {
-    if holds { Ok(()) } else { Err(Refusal::Damaged(otherwise)) }
+    if holds { Ok(()) } else { Err(Unreadable::Damaged(otherwise)) }
 }
 
 /// The caller has checked that `bytes` is long enough.

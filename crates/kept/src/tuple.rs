@@ -1,8 +1,7 @@
 //! A row version, as `access/htup_details.h` and `varatt.h` lay it out.
 
 use crate::description::Layout;
-use crate::toast::Pointer;
-use crate::{Refusal, Result, ensure, u16_at, u32_at};
+use crate::{Result, Unreadable, ensure, u16_at, u32_at};
 
 /// `SizeofHeapTupleHeader`, and bits of `t_infomask` and `t_infomask2`.
 const HEADER: usize = 23;
@@ -11,8 +10,11 @@ const HEAP_NATTS_MASK: u16 = 0x07ff;
 /// The first bytes of a TOAST pointer: `VARATT_IS_1B_E`, and `VARTAG_ONDISK`.
 const EXTERNAL: u8 = 0x01;
 const ON_DISK: u8 = 18;
+/// `VARHDRSZ`, and `VARLENA_EXTSIZE_MASK`, which is also the size of the largest varlena.
+pub(crate) const VARLENA_HEADER: usize = 4;
+const SIZE_MASK: u32 = (1 << 30) - 1;
 
-const TOO_LONG: Refusal = Refusal::Damaged("a value goes past the end of its row");
+const TOO_LONG: Unreadable = Unreadable::Damaged("a value goes past the end of its row");
 
 pub struct Tuple<'a> {
     pub(crate) xmin: u32,
@@ -30,6 +32,36 @@ pub enum Field<'a> {
     /// The whole value, with its header if it has one, aligned as far as the page is.
     Inline(&'a [u8]),
     Toasted(Pointer),
+}
+
+/// Core's `varatt_external`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Pointer {
+    pub value: u32,
+    pub table: u32,
+    stored_bytes: u32,
+    pub(crate) is_compressed: bool,
+}
+
+impl Pointer {
+    const SIZE: usize = 16;
+
+    fn parse(bytes: &[u8]) -> Result<Self> {
+        let [raw_bytes, info, value, table] = [0, 4, 8, 12].map(|at| u32_at(bytes, at));
+        let stored_bytes = info & SIZE_MASK;
+        let with_header = stored_bytes + VARLENA_HEADER as u32;
+        let is_compressed = with_header < raw_bytes;
+        ensure(
+            (with_header..=SIZE_MASK).contains(&raw_bytes) && (!is_compressed || stored_bytes >= 4),
+            "a TOAST pointer has impossible sizes",
+        )?;
+        Ok(Self { value, table, stored_bytes, is_compressed })
+    }
+
+    /// The size of the varlena that it stands for.
+    pub fn varlena_bytes(self) -> usize {
+        VARLENA_HEADER + self.stored_bytes as usize
+    }
 }
 
 impl<'a> Tuple<'a> {
@@ -54,7 +86,8 @@ impl<'a> Tuple<'a> {
     pub fn split(&self, layouts: &[Layout], fields: &mut Vec<Field<'a>>) -> Result<()> {
         fields.clear();
         let layouts = layouts.get(..self.columns);
-        let layouts = layouts.ok_or(Refusal::Damaged("a row has more columns than its table"))?;
+        let layouts =
+            layouts.ok_or(Unreadable::Damaged("a row has more columns than its table"))?;
         let mut offset = 0;
         for (column, &layout) in layouts.iter().enumerate() {
             let is_null =
@@ -100,7 +133,7 @@ impl<'a> Field<'a> {
 fn varlena_length(bytes: &[u8]) -> Result<usize> {
     match *bytes {
         [EXTERNAL, ON_DISK, ..] => Ok(2 + Pointer::SIZE),
-        [EXTERNAL, ..] => Err(Refusal::Damaged("a TOAST pointer is of an unknown kind")),
+        [EXTERNAL, ..] => Err(Unreadable::Damaged("a TOAST pointer is of an unknown kind")),
         [first, ..] if first & 1 == 1 => Ok(usize::from(first >> 1)),
         [first, _, _, _, ..] => {
             let length = (u32_at(bytes, 0) >> 2) as usize;

@@ -5,7 +5,7 @@
 
 use crate::description::Horizon;
 use crate::tuple::Tuple;
-use crate::{Refusal, Result, ensure};
+use crate::{Result, Unreadable, ensure};
 
 // Bits of `t_infomask`. A frozen row has both XMIN_COMMITTED and XMIN_INVALID.
 const XMAX_KEYSHR_LOCK: u16 = 0x0010;
@@ -33,14 +33,14 @@ pub trait CommitLog {
     fn next_xid(&mut self) -> u64;
 }
 
-pub struct Judge<L> {
+pub struct Visibility<L> {
     log: L,
     horizon: Horizon,
     /// Recent answers, by the low bits of the id.
     known: Box<[(u32, bool); 4096]>,
 }
 
-impl<L: CommitLog> Judge<L> {
+impl<L: CommitLog> Visibility<L> {
     pub fn new(log: L, horizon: Horizon) -> Self {
         Self { log, horizon, known: Box::new([(0, false); _]) }
     }
@@ -80,9 +80,9 @@ impl<L: CommitLog> Judge<L> {
         if self.known[slot].0 != xid {
             let full = self
                 .widen(xid)
-                .ok_or(Refusal::Damaged("a row has an impossible transaction id"))?;
+                .ok_or(Unreadable::Damaged("a row has an impossible transaction id"))?;
             self.known[slot] =
-                (xid, self.log.did_commit(full).ok_or(Refusal::TransactionForgotten(xid))?);
+                (xid, self.log.did_commit(full).ok_or(Unreadable::TransactionForgotten(xid))?);
         }
         Ok(self.known[slot].1)
     }
@@ -104,7 +104,7 @@ impl<L: CommitLog> Judge<L> {
         let is_comparable = self.log.next_xid().saturating_sub(next_xid) < HALF_CIRCLE.into();
         let updater = is_comparable.then(|| self.log.updater(multi)).flatten();
         (updater.filter(|&xid| xid >= FIRST_NORMAL_XID && self.widen(xid).is_some()))
-            .ok_or(Refusal::MultixactForgotten(multi))
+            .ok_or(Unreadable::MultixactForgotten(multi))
     }
 }
 
@@ -114,7 +114,7 @@ fn age_within(oldest: u32, id: u32, next: u32) -> Option<u32> {
     (1..=next.wrapping_sub(oldest).min(HALF_CIRCLE)).contains(&age).then_some(age)
 }
 
-/// `HeapTupleSatisfiesToast`: the row that points to a chunk has been judged already.
+/// `HeapTupleSatisfiesToast`: the row that points to a chunk is known to be live.
 pub(crate) fn is_visible_as_toast(tuple: &Tuple) -> bool {
     tuple.infomask & XMIN_COMMITTED != 0 || tuple.infomask & XMIN_INVALID == 0 && tuple.xmin != 0
 }
@@ -158,7 +158,7 @@ mod tests {
         row[4..8].copy_from_slice(&xmax.to_le_bytes());
         row[20..22].copy_from_slice(&infomask.to_le_bytes());
         row[22] = 24;
-        Judge::new(log, horizon).is_live(&Tuple::parse(&row).unwrap())
+        Visibility::new(log, horizon).is_live(&Tuple::parse(&row).unwrap())
     }
 
     #[test]
@@ -168,10 +168,10 @@ mod tests {
         assert_eq!(judge(log(), u32::MAX - 1, 10, 0), Ok(false));
         assert_eq!(judge(log(), u32::MAX, 0, XMAX_INVALID), Ok(false));
         let old = u32::MAX - 61;
-        assert_eq!(judge(log(), old, 0, XMAX_INVALID), Err(Refusal::TransactionForgotten(old)));
+        assert_eq!(judge(log(), old, 0, XMAX_INVALID), Err(Unreadable::TransactionForgotten(old)));
         assert_eq!(judge(log(), old, 0, XMIN_COMMITTED | XMAX_INVALID), Ok(true));
         for impossible in [100, u32::MAX - 101] {
-            assert!(matches!(judge(log(), impossible, 0, 0), Err(Refusal::Damaged(_))));
+            assert!(matches!(judge(log(), impossible, 0, 0), Err(Unreadable::Damaged(_))));
         }
     }
 
@@ -179,12 +179,12 @@ mod tests {
     fn ids_that_have_been_given_out_again_are_refused() {
         let (soon, much_later) = (EPOCH + 200, 2 * EPOCH + 200);
         let at = |next| Log { oldest: next - 300, next };
-        assert_eq!(judge(at(much_later), 10, 0, 0), Err(Refusal::TransactionForgotten(10)));
+        assert_eq!(judge(at(much_later), 10, 0, 0), Err(Unreadable::TransactionForgotten(10)));
         let updated = XMIN_COMMITTED | XMAX_IS_MULTI;
         assert_eq!(judge(at(soon), 10, 20, updated), Ok(false));
         assert_eq!(judge(at(soon), 10, 21, updated), Ok(true));
-        assert_eq!(judge(at(soon), 10, 150, updated), Err(Refusal::MultixactForgotten(150)));
-        assert_eq!(judge(at(much_later), 10, 20, updated), Err(Refusal::MultixactForgotten(20)));
+        assert_eq!(judge(at(soon), 10, 150, updated), Err(Unreadable::MultixactForgotten(150)));
+        assert_eq!(judge(at(much_later), 10, 20, updated), Err(Unreadable::MultixactForgotten(20)));
         assert_eq!(judge(at(much_later), 10, 20, updated | XMAX_LOCK_ONLY), Ok(true));
     }
 }
