@@ -54,7 +54,7 @@ groups:
         expr: increase(lazy_drop_checkpoints_released_total[10m]) > 0
         labels: {severity: critical}
         annotations:
-          summary: A checkpoint has gone on without the lazy_drop worker, so a crash could leave orphans.
+          summary: A checkpoint has gone on without the lazy_drop worker, so a crash could leave orphans. lazy_drop.orphans() lists them.
 
       - alert: LazyDropNoRoom
         expr: lazy_drop_volume_no_room == 1

@@ -1,7 +1,10 @@
 //! The SQL functions that `sql/lazy_drop--*.sql` declares.
 
+use pgrx::pg_sys::Datum;
+
 use crate::monitoring::{status, views};
-use crate::pg::utils::fmgr::sql_function;
+use crate::pg::utils::elog::Report;
+use crate::pg::utils::fmgr::{Call, sql_function};
 use crate::worker::control;
 
 sql_function!("lazy_drop_graves" => views::graves);
@@ -19,3 +22,15 @@ sql_function!("lazy_drop_kept_rows" => crate::undo::kept_rows);
 sql_function!("lazy_drop_restore" => crate::undo::restore);
 sql_function!("lazy_drop_restore_many" => crate::undo::restore_many);
 sql_function!("lazy_drop_purge" => crate::undo::purge);
+sql_function!("lazy_drop_orphans" => orphans);
+sql_function!("lazy_drop_reclaim" => reclaim);
+
+// One feature does not import another, so `orphans` gets here what it needs of `drop`.
+
+fn orphans(call: Call) -> Result<Datum, Report> {
+    crate::orphans::orphans(call, crate::drop::for_each_remembered)
+}
+
+fn reclaim(call: Call) -> Result<Datum, Report> {
+    crate::orphans::reclaim(call, crate::drop::for_each_remembered, crate::drop::adopt_label)
+}

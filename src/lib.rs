@@ -9,6 +9,7 @@ mod fault;
 mod hooks;
 mod locks;
 mod monitoring;
+mod orphans;
 mod pg;
 mod settings;
 mod storage;

@@ -10,6 +10,9 @@ mod readers;
 mod records;
 pub mod replay;
 
+pub use labels::adopt as adopt_label;
+pub use prepared::for_each_remembered;
+
 use crate::events::event::Event;
 
 #[inline(always)]

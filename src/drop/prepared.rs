@@ -90,6 +90,11 @@ pub fn on(event: Event) {
     }
 }
 
+/// Shows `visit` all storage that is on the list, claimed or not, under the list's lock.
+pub fn for_each_remembered(visit: &mut dyn FnMut(Locator)) {
+    lock().used().iter().for_each(|delete| visit(delete.locator));
+}
+
 fn create() {
     DELETES.create(|arena| {
         let unused = Delete { locator: Locator::default(), label: Label::NONE, claimed_by: 0 };
@@ -203,7 +208,7 @@ fn name_the_lost() {
             "If it commits, these relations may stay as orphans: {}.",
             paths.join(", ")
         ))
-        .hint("The manual's page on safety has a query that finds orphans.")
+        .hint("Once it has committed, lazy_drop.orphans() lists them, and lazy_drop.reclaim() frees them.")
         .warn();
     }
 }

@@ -11,6 +11,8 @@ pub enum Cause {
     /// A kept table has been given up.
     Expiry,
     Purge,
+    /// An orphan has been given to `reclaim()`.
+    Reclaim,
 }
 
 impl Cause {
@@ -21,6 +23,7 @@ impl Cause {
             Self::Replay => Some("replay"),
             Self::Expiry => Some("expiry"),
             Self::Purge => Some("purge"),
+            Self::Reclaim => Some("reclaim"),
         }
     }
 }

@@ -37,7 +37,10 @@ pub fn look() {
             "lazy_drop let a checkpoint pass, which had waited for lazy_drop.max_checkpoint_wait",
         )
         .detail(describe(&graves))
-        .hint("See whether the lazy_drop worker is stopped or waits for the disk.")
+        .hint(
+            "See whether the lazy_drop worker is stopped or waits for the disk. After a crash, \
+             lazy_drop.orphans() lists what is left, and lazy_drop.reclaim() frees it.",
+        )
         .warn();
     }
     if is_stalled && stats::may_warn(Warning::Stalled) {

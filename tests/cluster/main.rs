@@ -20,6 +20,7 @@ mod manual;
 mod memory;
 mod monitoring;
 mod neighbours;
+mod orphans;
 mod pacing;
 mod power_cuts;
 mod prepared;

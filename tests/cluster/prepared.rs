@@ -2,7 +2,6 @@
 
 use harness::{Builder, Cluster, Session, Shutdown, Tolerate};
 
-use crate::manual::manual_sql;
 use crate::support::*;
 
 const LOST: &str = "will not free what prepared transaction";
@@ -141,17 +140,12 @@ fn an_error_does_not_fail_the_commit_and_the_next_one_makes_up_for_it() {
     db.check_with(Tolerate::warnings(&["injected fault"]));
 }
 
-/// The files that the manual's query calls orphans must be exactly these.
+/// The files that `orphans()` lists must be exactly these.
 #[track_caller]
 fn check_with_orphans(db: &Cluster, orphans: &[String]) {
     assert_survivor(&mut db.connect());
     db.drain();
-    let query =
-        manual_sql("docs/safety.md", "pg_ls_dir").replace("interval '1 day'", "interval '-1 day'");
-    let found = db.connect().run(&query);
-    let mut found: Vec<_> = found.iter().map(|row| row.split(['|', '_']).next().unwrap()).collect();
-    found.dedup();
-    assert_eq!(found, orphans);
+    assert_eq!(db.connect().run("SELECT path FROM lazy_drop.orphans()"), orphans);
     db.check_with(Tolerate { orphans, warnings: &[LOST], empty_files: true });
 }
 

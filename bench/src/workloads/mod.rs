@@ -8,6 +8,7 @@ mod lock_queue;
 mod loops;
 mod many_tables;
 mod mariadb;
+mod orphans;
 mod replay;
 mod tails;
 mod undo;
@@ -65,6 +66,7 @@ const ALL: &[Workload] = &[
     workload("prepared-drop", "One big prepared drop", big_tables::prepared_drop),
     workload("drop-database", "DROP DATABASE", big_tables::drop_database),
     workload("undo", "Keeping and restoring", undo::run),
+    workload("orphans", "Finding and freeing orphans", orphans::run),
     workload("on-commit", "ON COMMIT DELETE ROWS", in_place::on_commit),
     workload("mariadb", "A thousand drops at a full pool in MariaDB", mariadb::thousand),
 ];

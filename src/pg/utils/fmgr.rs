@@ -60,6 +60,7 @@ macro_rules! sql_types {
 
 sql_types! {
     Oid: OIDOID = |oid| oid;
+    bool: BOOLOID = |flag| flag;
     i32: INT4OID = |number| number;
     u64: INT8OID = |number| number as i64;
     Timestamp: TIMESTAMPTZOID = |time| time.0;
