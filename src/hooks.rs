@@ -96,7 +96,9 @@ pub fn install() {
 unsafe extern "C-unwind" fn on_shmem_request() {
     // SAFETY: `process_shmem_requests` calls this directly, once, before any child is forked.
     unsafe {
-        NEXT_SHMEM_REQUEST.with(|next| *next).inspect(|next| next());
+        if let Some(next) = NEXT_SHMEM_REQUEST.with(|next| *next) {
+            next();
+        }
         let next = Next {
             shmem_startup: (&raw mut pg_sys::shmem_startup_hook).replace(Some(on_shmem_startup)),
             utility: (&raw mut pg_sys::ProcessUtility_hook).replace(Some(on_utility)),
@@ -113,7 +115,7 @@ unsafe extern "C-unwind" fn on_shmem_request() {
 
 compat::executor_run_hook!(
     on_executor_run,
-    if let Some(subid) = xact::borrower_of_portal() {
+    if let Some(subid) = xact::subtransaction_running_older_portal() {
         send(Event::CursorRunsIn(subid))
     },
     next().executor_run
@@ -122,7 +124,9 @@ compat::executor_run_hook!(
 unsafe extern "C-unwind" fn on_shmem_startup() {
     // SAFETY: core calls this directly.
     unsafe {
-        next().shmem_startup.inspect(|next| next());
+        if let Some(next) = next().shmem_startup {
+            next();
+        }
         guarded(layout::check);
         send(Event::SharedMemoryCreated);
     }
@@ -176,7 +180,9 @@ unsafe extern "C-unwind" fn on_access(
     // SAFETY: core calls this directly, and `RunObjectDropHook` with that argument.
     unsafe {
         // The next hook goes first, since it may refuse the access.
-        next().access.inspect(|next| next(access, catalog, object, column, argument));
+        if let Some(next) = next().access {
+            next(access, catalog, object, column, argument);
+        }
         #[allow(non_upper_case_globals)]
         send(match (access, catalog, column) {
             (OAT_POST_CREATE, RelationRelationId, 0) => Event::RelationCreated(object),
@@ -221,7 +227,9 @@ unsafe extern "C-unwind" fn on_function_call(
         if event == FmgrHookEventType::FHET_START {
             send(Event::FunctionRuns);
         }
-        next().function_call.inspect(|next| next(event, function, private));
+        if let Some(next) = next().function_call {
+            next(event, function, private);
+        }
     }
 }
 
@@ -232,7 +240,9 @@ unsafe extern "C-unwind" fn on_log(error: *mut pg_sys::ErrorData) {
         if elog::tells_of_full_disk(&*error) {
             storage::space::on(Event::DiskFull);
         }
-        next().log.inspect(|next| next(error));
+        if let Some(next) = next().log {
+            next(error);
+        }
     }
 }
 

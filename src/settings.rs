@@ -174,7 +174,8 @@ fn number(
     GucRegistry::define_int_guc(name, about, c"", setting, min, max, context, unit);
 }
 
-/// For a setting whose 0 means "none". As an integer, a fraction of its unit would be rounded to that.
+/// For a setting whose 0 means "none". It is a real, since core would round `500kB` of an integer
+/// in megabytes to 0.
 pub fn real(
     name: &'static CStr,
     about: &'static CStr,

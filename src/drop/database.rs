@@ -105,8 +105,10 @@ impl Links {
 
     /// For when core has dropped the database.
     pub fn hand_over(mut self, label: Label) {
+        if self.folders.is_empty() {
+            return;
+        }
         match self.refusal {
-            _ if self.folders.is_empty() => {}
             Some(refusal) => outcome::left_to_core(&self.graves(), |_| label, refusal),
             None => {
                 let trash: Vec<_> =

@@ -124,12 +124,14 @@ fn offer(deletes: &[Locator], ending: Ending) -> Result<Drops, Refusal> {
 }
 
 fn record_of(ending: Ending) -> Result<Record, Fallback> {
+    // Without a transaction id there is no abort record.
+    if !ending.is_commit() && !xact::has_xid() {
+        return Err(Fallback::Rollback);
+    }
     match ending {
         Ending::Commit => {
             Ok(Record { inside: xlog::last_commit_end() - 1, end: xlog::last_commit_end() })
         }
-        // Without a transaction id there is no abort record.
-        _ if !xact::has_xid() => Err(Fallback::Rollback),
         // `smgrDoPendingSyncs` still means to sync this storage at commit, and would read it back into buffers.
         Ending::SubtransactionAbort if xlog::is_minimal() => Err(Fallback::Rollback),
         _ => Ok(Record { inside: xlog::last_record_start(), end: xlog::end() }),

@@ -14,7 +14,7 @@ macro_rules! counters {
     ($($counter:ident $column:literal,)*) => {
         #[derive(Clone, Copy)]
         pub enum Counter { $($counter),* }
-        const COUNTERS: &[&str] = &[$($column),*];
+        const COUNTERS: &[(Counter, &str)] = &[$((Counter::$counter, $column)),*];
     };
 }
 
@@ -133,7 +133,11 @@ pub fn counts() -> Vec<(&'static str, u64)> {
     };
     let mut counts: Vec<_> = FALLBACKS.iter().map(read).collect();
     counts.push(("fallbacks", counts.iter().map(|(_, count)| count).sum()));
-    counts.extend(COUNTERS.iter().copied().zip(stats.counters.iter().map(|n| n.load(Relaxed))));
+    counts.extend(
+        COUNTERS
+            .iter()
+            .map(|&(counter, column)| (column, stats.counters[counter as usize].load(Relaxed))),
+    );
     counts
 }
 

@@ -1,10 +1,12 @@
 //! The row behind the view `stats`.
 
+use graveyard::state::Graveyard;
 use graveyard::unpaced::UnpacedReason;
 use pgrx::pg_sys::Datum;
 
 use super::stats;
 use crate::pg::access::xlog;
+use crate::pg::postmaster::checkpointer::Delayer;
 use crate::pg::utils::elog::Report;
 use crate::pg::utils::fmgr::{self, Call, Timestamp};
 use crate::pg::utils::process;
@@ -17,18 +19,27 @@ pub fn stats_row(call: Call) -> Result<Datum, Report> {
     status(call)
 }
 
+fn state(graveyard: &Graveyard<Delayer>) -> &'static str {
+    if !settings::enabled() {
+        "disabled"
+    } else if graveyard.worker().is_none() {
+        "no worker"
+    } else if graveyard.is_stalled(process::now()) {
+        "stalled"
+    } else if graveyard.is_paused(xlog::in_recovery()) {
+        "paused"
+    } else if xlog::in_recovery() {
+        "standby"
+    } else {
+        "running"
+    }
+}
+
 pub fn status(call: Call) -> Result<Datum, Report> {
     watchdog::look_if_unattended();
     let (state, pid, unpaced, graves, bytes) = shared::read(|graveyard| {
         let pid = graveyard.worker().map(|worker| worker.pid);
-        let state = match pid {
-            _ if !settings::enabled() => "disabled",
-            None => "no worker",
-            Some(_) if graveyard.is_stalled(process::now()) => "stalled",
-            Some(_) if graveyard.is_paused(xlog::in_recovery()) => "paused",
-            Some(_) if xlog::in_recovery() => "standby",
-            Some(_) => "running",
-        };
+        let state = state(graveyard);
         let bytes: u64 = graveyard.pending().iter().map(|pending| pending.bytes).sum();
         (state, pid, graveyard.unpaced_because, graveyard.grave_count() as u64, bytes)
     });

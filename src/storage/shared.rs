@@ -127,12 +127,12 @@ pub fn look_after_checkpoint() -> Option<Look> {
     Some(Look { is_stalled: graveyard.is_stalled(now), passed })
 }
 
-/// Anyone may look.
+/// For any process.
 pub fn read<T>(look: impl FnOnce(&Graveyard<Delayer>) -> T) -> T {
     look(&lock().graveyard)
 }
 
-/// Only the worker may make any change.
+/// For the changes that only the worker may make.
 pub fn as_worker<T>(change: impl FnOnce(&mut Graveyard<Delayer>) -> T) -> T {
     assert!(bgworker::is_our_worker());
     change(&mut lock().graveyard)

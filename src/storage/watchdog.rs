@@ -12,7 +12,7 @@ use crate::monitoring::stats::{self, Counter, Warning};
 use crate::pg::storage::smgr;
 use crate::pg::utils::elog::{Report, contain};
 
-/// A worker that ticks leaves nothing to the backends.
+/// Backends step in only when the worker has missed its turn.
 const UNATTENDED: Duration = TICK.saturating_mul(2);
 
 #[inline(always)]

@@ -1,4 +1,4 @@
-//! How a worker takes up its post, and what it sees to before it leaves.
+//! The start and the exit of the worker.
 
 use std::time::Duration;
 
@@ -26,7 +26,7 @@ pub fn begin() {
 
     smgr::tablespaces().into_iter().for_each(trash::remove_spare_links);
     let leftovers: Vec<_> = smgr::tablespaces().into_iter().flat_map(trash::find_in).collect();
-    shared::as_worker(|graveyard| graveyard.enter(Delayer::lend_myself(), process::now()));
+    shared::as_worker(|graveyard| graveyard.enter(Delayer::for_this_process(), process::now()));
     let no_room =
         leftovers.into_iter().flat_map(|grave| shared::admit_reaped(&[grave], Label::NONE));
     no_room.for_each(trash::free);

@@ -54,9 +54,10 @@ fn run() {
     let (mut worker, mut shown) = (Worker::default(), None);
     loop {
         bgworker::obey_signals();
-        let (activity, sleep) = worker
-            .tick()
-            .map_or((Activity::Idle, None), |(_, plan)| (plan.activity, Some(plan.sleep)));
+        let (activity, sleep) = match worker.tick() {
+            Some((_, plan)) => (plan.activity, Some(plan.sleep)),
+            None => (Activity::Idle, None),
+        };
         let sleep = sleep.into_iter().chain(claims::claimant().tick()).min();
         let (query, wait_event) = names(activity);
         if shown.replace(activity) != Some(activity) {

@@ -103,9 +103,9 @@ impl Round {
     pub fn end(self) {
         shared::as_worker(|graveyard| graveyard.end_round());
         fault::point("round_ended");
-        let (Self { count: graves, bytes, buffers, .. }, took) =
-            (&self, process::now() - self.began);
-        if took >= Duration::from_secs(10) || *bytes >= GB || *graves >= 10_000 {
+        let Self { count: graves, bytes, buffers, .. } = self;
+        let took = process::now() - self.began;
+        if took >= Duration::from_secs(10) || bytes >= GB || graves >= 10_000 {
             let (megabytes, seconds) = (self.in_trash / MB, took.as_secs_f64());
             Report::new(format!(
                 "lazy_drop round complete: graves={graves} buffers={buffers} time={seconds:.3} s; {megabytes} MB are still on disk"
@@ -132,7 +132,7 @@ fn unlink(batch: Vec<(Swept, bool)>) {
 
 fn set_aside(id: SlotId, grave: &Grave) {
     shared::as_worker(|graveyard| graveyard.set_aside(id));
-    // Core itself pins a buffer to write it, so only a pin that lasts is news.
+    // Core itself pins a buffer to write it, so only a pin that lasts is worth a warning.
     if grave.times_pinned >= 8 && stats::may_warn(Warning::Pinned) {
         let path = smgr::path(grave.locator);
         Report::new(format!(

@@ -28,10 +28,13 @@ impl Worker {
     /// Returns what it found and the plan that it has carried out, or None if there is nothing to do.
     pub fn tick(&mut self) -> Option<(Snapshot, TickPlan)> {
         stats::note_worker_seen();
-        self.sync.take_if(Sync::poll);
+        if self.sync.as_ref().is_some_and(Sync::poll) {
+            self.sync = None;
+        }
         self.shrinks.retain(|shrink| {
-            let record = |shrunk| self.planner.record(Outcome::Shrunk(shrunk), process::now());
-            shrink.poll().map(record).is_none()
+            let Some(shrunk) = shrink.poll() else { return true };
+            self.planner.record(Outcome::Shrunk(shrunk), process::now());
+            false
         });
         let page_writes = shared::read(|graveyard| graveyard.page_writes);
         let page_writes =
@@ -63,9 +66,12 @@ impl Worker {
             }
             Step::Sweep { evictions } => return self.round.as_mut().expect(BEGUN).sweep(evictions),
             Step::Reap { graves, bytes, then_yield } => {
-                let freed = self.round.as_mut().expect(BEGUN).reap(graves, bytes);
-                let round_ended =
-                    self.round.take_if(|round| round.is_reaped()).map(Round::end).is_some();
+                let round = self.round.as_mut().expect(BEGUN);
+                let freed = round.reap(graves, bytes);
+                let round_ended = round.is_reaped();
+                if let Some(round) = self.round.take_if(|_| round_ended) {
+                    round.end();
+                }
                 if then_yield && !round_ended {
                     std::thread::yield_now();
                 }

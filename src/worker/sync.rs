@@ -41,7 +41,7 @@ impl Sync {
     }
 
     /// Returns whether it has ended.
-    pub fn poll(&mut self) -> bool {
+    pub fn poll(&self) -> bool {
         let Some(failures) = self.job.result() else { return false };
         failures.into_iter().for_each(stats::warn_of_failure);
         end(&self.covers);

@@ -63,8 +63,8 @@ impl<W: WorkerProcess> CheckpointDelay<W> {
         }
     }
 
-    /// Whether a checkpoint has slipped past `record`. One that other graves hold has not, and will
-    /// wait for this record's graves too.
+    /// Whether a checkpoint that began after `record` is no longer waiting for the worker. One that
+    /// other graves still hold back will wait for this record's graves too.
     pub fn has_passed(&self, record: Record) -> bool {
         record.is_overdue(self.passed)
     }
@@ -82,7 +82,8 @@ impl<W: WorkerProcess> CheckpointDelay<W> {
         let mut verdict = Verdict::Clear;
         self.process.change_id_if(|redo| {
             let overdue = unsettled.is_overdue(redo);
-            // One that was let through may have noted the id only after its change.
+            // A checkpoint that was let through may have noted the new id instead of the old. It then
+            // needs another change, and has been counted already.
             let is_new = redo > self.passed;
             let may_pass = !held && (!overdue || !is_new || out_of_time);
             if overdue {
@@ -118,8 +119,10 @@ impl PageWrites {
         end_of_wal: impl FnOnce() -> Lsn,
         completed_redo: impl FnOnce() -> Lsn,
     ) -> Self {
+        if !on {
+            return Self::Off;
+        }
         match self {
-            _ if !on => Self::Off,
             Self::Off => Self::OnSince(end_of_wal()),
             Self::OnSince(since) if completed_redo() >= since => Self::On,
             unchanged => unchanged,

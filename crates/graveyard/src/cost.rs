@@ -56,8 +56,9 @@ impl CostMeter {
         add(&mut self.bytes, bytes as f64);
         add(&mut self.seconds, took.as_secs_f64());
 
-        // Only the side of the aim counts, so a stall that someone else caused moves it little. A
-        // step that was much smaller than it might have been tells nothing of that.
+        // The step shrinks or grows by a fixed factor, however far its time was from the aim, so that
+        // a stall which another process caused changes it little. A step that freed far more or far
+        // less than the current size says nothing about that size.
         let mut commits = self.commits.clone();
         commits.sort();
         let commit = commits.get(commits.len() / 2).copied().unwrap_or_default();

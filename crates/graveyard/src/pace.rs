@@ -13,7 +13,7 @@ pub struct Pacer {
 }
 
 impl Pacer {
-    /// A sleep that ends this much too late is made up for. Idle time earns nothing.
+    /// A sleep that ends this much too late is made up for. Idle time allows no later burst.
     const OVERSLEEP: Duration = Duration::from_millis(50);
 
     /// Accounts for the time since the last call at `rate` bytes a second, which may be zero or
@@ -29,7 +29,7 @@ impl Pacer {
         Duration::try_from_secs_f64(self.ahead.max(0.0) / rate).unwrap_or(Duration::MAX)
     }
 
-    /// Lets time pass that earns nothing.
+    /// Moves the clock on without counting the time since the last call.
     pub fn skip_to(&mut self, now: Duration) {
         self.updated = now;
     }

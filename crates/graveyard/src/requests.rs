@@ -8,7 +8,7 @@ use crate::grave::Grave;
 pub enum Scope {
     /// `drain()`: all that was born by then is freed.
     BornBy(Duration),
-    /// A database is copied: all that was born by then is reaped.
+    /// Before a database is copied: all that was born by then is reaped.
     ReapedBy(Duration),
     /// A gate. The database's graves are reaped; their renamed files lie outside its directories.
     Database(u32),

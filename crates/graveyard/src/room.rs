@@ -90,7 +90,7 @@ impl Room {
     }
 }
 
-/// How fast a file system has lately been filled, at its fastest.
+/// The highest rate at which a file system has lately been filled. A peak halves every few seconds.
 #[derive(Default)]
 pub struct FillMeter {
     last: Option<(Duration, u64)>,

@@ -40,8 +40,9 @@ pub struct Snapshot {
     pub pending: Vec<PendingBytes>,
     pub(crate) closed: bool,
     pub(crate) paused: bool,
-    /// A checkpoint waits for a grave to be reaped or synced, and for one to be reaped.
+    /// A checkpoint is waiting for a grave, which is either unreaped or not yet synced.
     pub(crate) overdue: bool,
+    /// The grave that it waits for is unreaped.
     pub(crate) unreaped_overdue: bool,
     /// When the oldest unreaped grave was born, and the oldest that waits for a round.
     pub(crate) unreaped_since: Option<Duration>,
@@ -93,7 +94,7 @@ impl<W: WorkerProcess> Graveyard<W> {
         }
     }
 
-    /// Invariant 5.
+    /// Says why these graves cannot be taken, and must be left to core (invariant 5).
     pub fn check(&self, offer: &Offer, now: Duration, settings: &Settings) -> Result<(), Fallback> {
         if !self.open {
             Err(Fallback::NoWorker)
@@ -155,10 +156,12 @@ impl<W: WorkerProcess> Graveyard<W> {
     }
 
     fn let_checkpoint_pass(&mut self, now: Duration, max_wait: Option<Duration>) -> Verdict {
-        let both = self.delay.as_mut().zip(self.queue.unsettled());
-        both.map_or(Verdict::Clear, |(delay, backlog)| {
-            delay.let_checkpoint_pass(backlog.record, now, max_wait)
-        })
+        match (&mut self.delay, self.queue.unsettled()) {
+            (Some(delay), Some(backlog)) => {
+                delay.let_checkpoint_pass(backlog.record, now, max_wait)
+            }
+            _ => Verdict::Clear,
+        }
     }
 
     /// Whether there is a worker, and it has work.
@@ -211,7 +214,9 @@ impl<W: WorkerProcess> Graveyard<W> {
     }
 
     fn wake_worker(&self) {
-        self.worker().inspect(|worker| worker.wake());
+        if let Some(worker) = self.worker() {
+            worker.wake();
+        }
     }
 
     /// A busy worker finds new graves on its next tick, so most commits send no signal.
@@ -231,7 +236,7 @@ impl<W: WorkerProcess> Graveyard<W> {
 
 /// What only the worker does.
 impl<W: WorkerProcess> Graveyard<W> {
-    /// Takes up the post, with the unreaped graves that an earlier worker left. After an
+    /// Registers a new worker, which takes over the unreaped graves that an earlier worker left. After an
     /// interruption only the directories tell what is in the trash, so reaped ones are forgotten.
     pub fn enter(&mut self, process: W, now: Duration) {
         // No one has delayed checkpoints meanwhile.
@@ -245,8 +250,8 @@ impl<W: WorkerProcess> Graveyard<W> {
     /// Notes that the worker is alive, and lets a checkpoint pass if it may. None if there is
     /// nothing to do, in which case the worker will be woken for the next grave.
     pub fn tick(&mut self, now: Duration, in_recovery: bool) -> Option<Snapshot> {
-        (self.last_tick, self.idle) =
-            (now, self.queue.len() == 0 && self.queue.unsettled().is_none());
+        self.last_tick = now;
+        self.idle = self.queue.len() == 0 && self.queue.unsettled().is_none();
         if self.idle {
             self.unpaced_because = None;
             return None;
@@ -273,7 +278,7 @@ impl<W: WorkerProcess> Graveyard<W> {
         })
     }
 
-    /// Lets a waiting checkpoint go on unless a grave is overdue, which is what it returns.
+    /// Returns whether a grave is overdue. If none is, it lets a waiting checkpoint go on.
     pub fn is_overdue(&mut self, now: Duration) -> bool {
         self.let_checkpoint_pass(now, None) != Verdict::Clear
     }
@@ -307,7 +312,8 @@ impl<W: WorkerProcess> Graveyard<W> {
         grave.record < self.released_before
     }
 
-    /// Each comes with the files and bytes that are left of it. Returns those that have ended.
+    /// Each grave comes with the files and bytes that it has in the trash. Returns the slots of those
+    /// that have none, and so have ended.
     pub fn finish_unlink(&mut self, trash: &[(SlotId, Grave)]) -> Vec<SlotId> {
         trash.iter().for_each(|(id, left)| self.queue.finish_unlink(*id, left.renamed, left.bytes));
         ended(trash)
@@ -337,7 +343,7 @@ impl<W: WorkerProcess> Graveyard<W> {
         plan.flows.iter().for_each(|&(device, flow)| self.queue.pending.set_flow(device, flow));
     }
 
-    /// Returns those that have ended.
+    /// Records what a step of shrinking has left. Returns the slots of the graves that have ended.
     pub fn note_shrunk(&mut self, graves: &[(SlotId, Grave)]) -> Vec<SlotId> {
         for (id, grave) in graves {
             match grave.renamed {
@@ -354,13 +360,13 @@ impl<W: WorkerProcess> Graveyard<W> {
         self.take_back(now);
     }
 
-    /// Gives up the post, and returns the process that delayed checkpoints.
+    /// Unregisters the worker, and returns its process, which may still be delaying checkpoints.
     pub fn leave(&mut self) -> Option<W> {
         (self.open, self.unpaced_because) = (false, None);
         self.delay.take().map(|delay| delay.process)
     }
 
-    /// For when the trash has been seen to by its directories. Returns the slots that are free now.
+    /// For when the trash has been emptied, or is about to be listed anew. Returns the slots that are free now.
     pub fn forget_reaped_graves(&mut self) -> Vec<SlotId> {
         self.queue.take_back();
         let ids: Vec<_> = self.queue.take_reaped().into_iter().map(|(id, _)| id).collect();

@@ -92,13 +92,13 @@ pub fn unlist(table: Oid) {
 
 /// The subtransaction in which the running portal runs, if it was made outside that one.
 #[inline(always)]
-pub fn borrower_of_portal() -> Option<SubId> {
+pub fn subtransaction_running_older_portal() -> Option<SubId> {
     // SAFETY: a process-local pointer, to a portal that lives while it is the active one.
     let portal = unsafe { pg_sys::ActivePortal.as_ref() }?;
     (portal.activeSubid > portal.createSubid).then_some(portal.activeSubid)
 }
 
-/// Whether any cursor could be run on.
+/// Whether any cursor is open and could still be fetched from.
 pub fn has_ready_portals() -> bool {
     // SAFETY: reads a process-local table.
     !unsafe { pg_sys::ThereAreNoReadyPortals() }

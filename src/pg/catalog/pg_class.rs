@@ -99,7 +99,7 @@ impl Class {
         number.parse::<u32>().ok().map(Oid::from)
     }
 
-    /// That of the table which is being rewritten, if this is the transient one.
+    /// The OID that users know. For the transient table of a rewrite, it is that of the original.
     pub fn lasting_id(&self) -> Oid {
         Some(self.0.relrewrite).filter(|&oid| oid != Oid::INVALID).unwrap_or(self.0.oid)
     }

@@ -1,4 +1,4 @@
-//! A process that lends its PGPROC to delay checkpoints, through `GetVirtualXIDsDelayingChkpt`.
+//! Delaying checkpoints with the PGPROC of a process that runs no transactions, through `GetVirtualXIDsDelayingChkpt`.
 
 use std::ffi::c_int;
 use std::sync::atomic::{Ordering, fence};
@@ -10,8 +10,8 @@ use crate::pg::access::xlog;
 use crate::pg::storage::lwlock::Held;
 use crate::pg::{Lsn, compat};
 
-/// The lender runs no transactions. Any process may use the handle, but only under one lock, and
-/// only until the lender retires it.
+/// A handle on that PGPROC. Any process may use it, but only under the graveyard's lock, and only until
+/// the PGPROC's owner retires it.
 pub struct Delayer {
     proc: *mut PGPROC,
     pub pid: i32,
@@ -25,8 +25,8 @@ fn flag(stage: Stage) -> c_int {
 }
 
 impl Delayer {
-    /// Lends this process. A flag counts only beside a valid transaction id, so it gets one.
-    pub fn lend_myself() -> Self {
+    /// Makes a handle on this process. A flag counts only beside a valid transaction id, so it gets one.
+    pub fn for_this_process() -> Self {
         // SAFETY: this process's own PGPROC, in which core keeps no id outside a transaction.
         unsafe {
             compat::local_transaction_id(pg_sys::MyProc).write_volatile(1);
@@ -36,12 +36,12 @@ impl Delayer {
 
     pub fn retire(mut self) {
         self.set_flags(0);
-        // SAFETY: the lender is alive until it has retired.
+        // SAFETY: the owner is alive until it has retired.
         unsafe { compat::local_transaction_id(self.proc).write_volatile(0) }
     }
 
     fn flags(&self) -> c_int {
-        // SAFETY: the lender is alive until it has retired.
+        // SAFETY: the owner is alive until it has retired.
         unsafe { (&raw const (*self.proc).delayChkptFlags).read_volatile() }
     }
 
@@ -49,7 +49,7 @@ impl Delayer {
         // The first fence keeps the work that a flag covers from passing the fall of that flag.
         // The second makes a raised flag visible before the caller reads the redo pointer.
         fence(Ordering::SeqCst);
-        // SAFETY: the lender is alive, and only the holder of this handle writes its flags.
+        // SAFETY: the owner is alive, and only the holder of this handle writes its flags.
         unsafe { (&raw mut (*self.proc).delayChkptFlags).write_volatile(flags) };
         fence(Ordering::SeqCst);
     }
@@ -73,7 +73,7 @@ impl WorkerProcess for Delayer {
     fn change_id_if(&mut self, may_pass: impl FnOnce(Lsn) -> bool) {
         let _lock = Held::proc_array();
         if may_pass(xlog::redo()) {
-            // SAFETY: the lender is alive, and only the holder of this handle writes the id.
+            // SAFETY: the owner is alive, and only the holder of this handle writes the id.
             unsafe {
                 let id = compat::local_transaction_id(self.proc);
                 id.write_volatile(id.read_volatile().wrapping_add(1).max(1));

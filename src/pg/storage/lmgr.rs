@@ -1,4 +1,4 @@
-//! Heavyweight locks on relations and other objects of this database, and who holds or awaits them.
+//! Heavyweight locks on relations and other objects of this database, and who holds them.
 
 use std::ffi::{CStr, c_int};
 
@@ -138,7 +138,7 @@ impl Lock {
     }
 }
 
-/// Reads the news of other transactions' commits, and returns a number that changes if there were
+/// Processes other transactions' invalidation messages, and returns a number that changes if there were
 /// any, as `RangeVarGetRelidExtended` does after it has waited.
 pub fn accept_invalidations() -> u64 {
     // SAFETY: the caller is in a transaction, and the counter is process-local.

@@ -52,10 +52,10 @@ impl Planner {
         let mut plan = TickPlan {
             steps: Vec::new(),
             sleep: TICK,
-            activity: match state.paused {
-                _ if state.pending.is_empty() => Activity::Idle,
-                true => Activity::Paused,
-                false => Activity::Gathering,
+            activity: match (state.pending.is_empty(), state.paused) {
+                (true, _) => Activity::Idle,
+                (false, true) => Activity::Paused,
+                (false, false) => Activity::Gathering,
             },
             unpaced_because: self.reaper.unpaced_because(&tick),
             shortages,
@@ -74,7 +74,9 @@ impl Planner {
         }
         let mut busy = None;
         for (activity, next) in parts {
-            busy = busy.or(Some(activity).filter(|&activity| activity != Activity::Gathering));
+            if activity != Activity::Gathering {
+                busy.get_or_insert(activity);
+            }
             match next {
                 Next::Wait(wait) => plan.sleep = plan.sleep.min(wait),
                 // Its end wakes the worker.
@@ -119,7 +121,8 @@ impl Planner {
             Outcome::Done => {}
             Outcome::Swept { to_the_end } => self.reaper.swept(to_the_end, now),
             Outcome::Reaped { freed, round_ended } => {
-                let paced = self.reaper.reaped(freed.iter().map(|one| one.1).sum(), round_ended);
+                let paced =
+                    self.reaper.reaped(freed.iter().map(|&(_, bytes)| bytes).sum(), round_ended);
                 for (device, bytes) in freed.into_iter().filter(|_| paced) {
                     self.devices.entry(device).or_default().shrinker.bytes.charge(bytes);
                 }

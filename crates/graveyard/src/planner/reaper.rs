@@ -53,17 +53,17 @@ impl Reaper {
             if state.holds_completion && (state.syncing || state.unsynced_since.is_some()) {
                 return None;
             }
-            let gathered = state
-                .waiting_since
-                .map(|since| wait_until(since + pace::gather_time(settings.buffers)));
-            let retry = state.has_pinned.then(|| {
-                Some(self.retry_at.saturating_sub(state.now)).filter(|wait| !wait.is_zero())
+            // A round begins when the new graves have gathered, or the pinned ones are due for a retry.
+            let until_gathered = state.waiting_since.map(|since| {
+                wait_until(since + pace::gather_time(settings.buffers)).unwrap_or_default()
             });
-            if let Some(wait) = gathered.into_iter().chain(retry).min()? {
+            let until_retry = state.has_pinned.then(|| self.retry_at.saturating_sub(state.now));
+            let wait = until_gathered.into_iter().chain(until_retry).min()?;
+            if !wait.is_zero() {
                 return Some((Activity::Gathering, Next::Wait(wait)));
             }
             self.round = Some(Round::default());
-            let begin = Step::BeginRound { with_pinned: retry == Some(None) };
+            let begin = Step::BeginRound { with_pinned: until_retry == Some(Duration::ZERO) };
             return Some((Activity::Sweeping, Next::Take(begin)));
         };
 
@@ -90,7 +90,7 @@ impl Reaper {
     }
 
     pub fn unpaced_because(&self, tick: &Tick) -> Option<UnpacedReason> {
-        // A round that holds back the end of checkpoints must not dawdle.
+        // A round that holds back the end of checkpoints is not paced.
         let Snapshot { holds_completion, lacks_page_writes, has_pinned, .. } = *tick.state;
         let holds = holds_completion && has_pinned
             || self.round.is_some() && (holds_completion || lacks_page_writes);
@@ -118,7 +118,9 @@ impl Reaper {
 
     /// Returns whether the bytes count against `shrink_rate`.
     pub fn reaped(&mut self, bytes: u64, round_ended: bool) -> bool {
-        self.round.take_if(|_| round_ended);
+        if round_ended {
+            self.round = None;
+        }
         self.pacer.charge(if self.paced { bytes } else { 0 });
         self.paced
     }

@@ -25,8 +25,9 @@ struct NeededRate {
 }
 
 impl NeededRate {
-    /// The time grows with the graves, so that finding the rate takes the same small share of it for
-    /// any number. The bytes keep a very high rate from outliving the grave that needed it.
+    /// The more graves there are, the longer the rate is kept, so that finding it always takes a small
+    /// share of the time. It is also found anew once some bytes are freed, since a very high rate may
+    /// have been needed for one late grave alone.
     fn is_stale(&self, now: Duration, graves: usize) -> bool {
         now >= self.found + Duration::from_micros(2 * graves as u64) || self.freed_since >= 16 * MB
     }
@@ -43,7 +44,8 @@ pub(super) struct Shrinker {
     /// The same graves, by the bytes that are left of them.
     by_size: BTreeSet<(u64, Key)>,
     running: Option<Cut>,
-    /// The last step cut tails, so a stream of new graves now leaves a turn to the old ones.
+    /// The last step cut unwritten tails. Such steps alternate with the others, so that a stream of
+    /// new graves does not starve the old ones.
     cut_tails: bool,
     /// Keeps `shrink_rate`.
     pub bytes: Pacer,
@@ -136,7 +138,7 @@ impl Shrinker {
         if let Some(Cut::Timed { .. }) = self.running.take() {
             shrunk.probe.into_iter().for_each(|took| self.cost.note_commit(took));
             self.cost.note_step(shrunk.bytes, shrunk.took);
-            // The rest begins now, and the step's own time has earned its part of it.
+            // The disk now rests for long enough to keep its share, of which the step has used `took`.
             let took = shrunk.took + shrunk.probe.unwrap_or_default();
             self.busy.skip_to(now);
             self.busy.charge((took.as_nanos() as f64 * (1.0 - self.share)) as u64);

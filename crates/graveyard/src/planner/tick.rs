@@ -21,18 +21,24 @@ pub(super) struct Tick<'a> {
 
 impl<'a> Tick<'a> {
     pub fn new(state: &'a Snapshot, short_devices: &[u64], settings: &'a Settings) -> Self {
-        let free_now: Vec<_> = ((!settings.enabled).then_some(UnpacedReason::Disabled).into_iter())
-            .chain(short_devices.iter().map(|&device| UnpacedReason::LowDisk { device }))
-            .chain(state.requests.iter().copied().map(UnpacedReason::Request))
-            .collect();
-        let reap_now = state.unreaped_since.and_then(|oldest| match free_now.first() {
-            _ if state.closed => Some(UnpacedReason::Shutdown),
-            None | Some(UnpacedReason::Request(_)) if state.unreaped_overdue => {
-                Some(UnpacedReason::Checkpoint)
+        let mut free_now = Vec::new();
+        if !settings.enabled {
+            free_now.push(UnpacedReason::Disabled);
+        }
+        free_now.extend(short_devices.iter().map(|&device| UnpacedReason::LowDisk { device }));
+        free_now.extend(state.requests.iter().copied().map(UnpacedReason::Request));
+        let reap_now = state.unreaped_since.and_then(|oldest| {
+            if state.closed {
+                return Some(UnpacedReason::Shutdown);
             }
-            Some(&reason) => Some(reason),
-            None => pace::is_late(state.now.saturating_sub(oldest), settings.max_delay)
-                .then_some(UnpacedReason::MaxDelay),
+            match free_now.first() {
+                None | Some(UnpacedReason::Request(_)) if state.unreaped_overdue => {
+                    Some(UnpacedReason::Checkpoint)
+                }
+                Some(&reason) => Some(reason),
+                None => pace::is_late(state.now.saturating_sub(oldest), settings.max_delay)
+                    .then_some(UnpacedReason::MaxDelay),
+            }
         });
         Self { state, settings, reap_now, free_now }
     }
