@@ -54,7 +54,7 @@ fn a_load_that_was_killed_is_freed_at_the_pace_and_on_standbys() {
     assert_eq!(session.value::<u64>(&reclaim_sql(&named)), bytes);
     assert_eq!(db.bytes_of(&paths[0]) + db.bytes_of(&paths[1]), bytes);
     assert_eq!(session.run("SELECT cause FROM lazy_drop.graveyard"), ["reclaim"; 2]);
-    assert_eq!(session.run(PATHS), [paths[2].clone()]);
+    assert_eq!(session.run(PATHS), [paths[2].as_str()]);
     db.drain();
     assert_eq!(
         session

@@ -63,7 +63,7 @@ fn it_frees_nothing_if_any_number_is_no_orphan() {
     let mut watcher = db.try_connect("postgres", "watcher").unwrap();
     assert_fails(&mut watcher, PATHS, "permission denied");
     session.run("GRANT EXECUTE ON FUNCTION lazy_drop.orphans, lazy_drop.reclaim TO watcher");
-    assert_eq!(watcher.run(PATHS), [orphan.clone()]);
+    assert_eq!(watcher.run(PATHS), [orphan.as_str()]);
     assert_fails(&mut watcher, RECLAIM_ALL, "must be superuser");
 
     // All of that has left the one orphan as it was. It goes with all its forks and segments.
