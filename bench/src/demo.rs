@@ -1,31 +1,26 @@
 //! `make demo`: two workloads, stock beside lazy_drop, in under a minute.
 
 use crate::lab::{GB, Pair, Place, usable_memory};
+use crate::options::Places;
 use crate::results::{Side, pool_name};
 use crate::samples::{Samples, round};
-use crate::{Places, load, pgbench};
-
-const SIDES: [Side; 2] = [Side::Stock, Side::Lazy];
+use crate::{load, pgbench};
 
 pub fn run(places: &Places) {
     // Both servers run at once, though each touches little of its pool.
     let pool = 1 << (usable_memory() / 2).clamp(128, 8 * GB).ilog2();
     let table = (pool / 2).min(GB);
-    let start = |place| Pair(SIDES.map(|side| places.server(side, pool, place).start()));
+    let start = |place| Pair(Side::BOTH.map(|side| places.server(side, pool, place).start()));
 
     eprintln!("Starting two throwaway servers with shared_buffers = {} ...", pool_name(pool));
     let pair = start(Place::Memory);
     let mut rates = [Vec::new(), Vec::new()];
     for turn in 1..=3 {
-        for (side, rates) in SIDES.into_iter().zip(&mut rates) {
-            eprintln!(
-                "[1/2] create, insert and drop in a loop, turn {turn} of 3: {} ...",
-                side.name()
-            );
-            rates.push(pgbench::rate(
-                &mut pgbench::command(pair.of(side), Some("create_drop"), 1),
-                2,
-            ));
+        for side in Side::BOTH {
+            let name = side.name();
+            eprintln!("[1/2] create, insert and drop in a loop, turn {turn} of 3: {name} ...");
+            let mut command = pgbench::command(pair.of(side), Some("create_drop"), 1);
+            rates[side.index()].push(pgbench::rate(&mut command, 2));
             load::tidy(pair.of(side));
         }
     }
@@ -34,7 +29,7 @@ pub fn run(places: &Places) {
     drop(pair);
 
     let pair = start(Place::Disk);
-    let times = SIDES.map(|side| {
+    let times = Side::BOTH.map(|side| {
         eprintln!("[2/2] fill and drop a table of {}: {} ...", pool_name(table), side.name());
         load::create_big_table(pair.of(side), table);
         load::time(&mut pair.of(side).connect(), "DROP TABLE big")
@@ -44,26 +39,19 @@ pub fn run(places: &Places) {
     let clean_up =
         load::milliseconds(|| lazy.wait_for("SELECT graves_waiting = 0 FROM lazy_drop.stats"));
 
-    println!(
-        "\n{:<34}{:>12}{:>12}",
-        format!("shared_buffers = {}", pool_name(pool)),
-        "stock",
-        "lazy_drop"
-    );
+    let heading = format!("shared_buffers = {}", pool_name(pool));
+    println!("\n{heading:<34}{:>12}{:>12}", "stock", "lazy_drop");
     let row = |what: &str, [stock, lazy]: [f64; 2], unit: &str, gain: f64| {
         let [stock, lazy] = [stock, lazy].map(|value| format!("{} {unit}", round(value)));
         println!("{what:<34}{stock:>12}{lazy:>12}   {gain:.1}x as fast");
     };
     row("create, insert, drop in a loop", rates, "tps", rates[1] / rates[0]);
     row(&format!("DROP TABLE of {}, cached", pool_name(table)), times, "ms", times[0] / times[1]);
-    match lazy.stat("fallbacks_low_disk") {
-        0 => println!(
-            "\nThe worker then freed {left} MB in the background, in {:.1} s.",
-            clean_up / 1e3
-        ),
-        _ => println!(
-            "\n{} has little free space, so lazy_drop left that drop to PostgreSQL.",
-            places.disk.display()
-        ),
+    if lazy.stat("fallbacks_low_disk") == 0 {
+        let seconds = clean_up / 1e3;
+        println!("\nThe worker then freed {left} MB in the background, in {seconds:.1} s.");
+    } else {
+        let disk = places.disk.display();
+        println!("\n{disk} has little free space, so lazy_drop left that drop to PostgreSQL.");
     }
 }

@@ -3,8 +3,9 @@
 use harness::{Builder, Cluster};
 use procfs::{Current, Meminfo};
 
+use crate::load;
+use crate::options::{Options, Places};
 use crate::results::{Results, Side, pool_name};
-use crate::{Options, Places, load};
 
 pub const GB: u64 = 1024;
 
@@ -52,7 +53,7 @@ impl Lab {
     /// The pool sizes to run, in MB and in ascending order.
     pub fn sizes(&mut self, own: &[u64]) -> Vec<u64> {
         let mut sizes = match &self.options.sizes[..] {
-            [] if self.options.quick => [128, 32][..own.len().min(2)].to_vec(),
+            [] if self.options.quick => [128, 32].into_iter().take(own.len()).collect(),
             [] => own.to_vec(),
             chosen => chosen.to_vec(),
         };
@@ -67,6 +68,7 @@ impl Lab {
         sizes
     }
 
+    /// Chooses between the value for a full run and that for `--quick`.
     pub fn scale<T>(&self, full: T, quick: T) -> T {
         if self.options.quick { quick } else { full }
     }
@@ -88,6 +90,11 @@ impl Lab {
         self.turns().into_iter().take(6).collect()
     }
 
+    /// How often to repeat a measurement that takes long, and has only one side.
+    pub fn few_rounds(&self) -> usize {
+        self.few_turns().len() / 2
+    }
+
     pub fn server(&self, side: Side, pool: u64, place: Place) -> Builder {
         self.results.ran_on(match place {
             Place::Memory => "on tmpfs, without fsync",
@@ -99,9 +106,17 @@ impl Lab {
 
     /// Two running servers, one without the library.
     pub fn pair(&self, pool: u64, place: Place, configure: impl Fn(Builder) -> Builder) -> Pair {
-        Pair(
-            [Side::Stock, Side::Lazy].map(|side| configure(self.server(side, pool, place)).start()),
-        )
+        Pair(Side::BOTH.map(|side| configure(self.server(side, pool, place)).start()))
+    }
+
+    /// A pair for each pool size, with that size. All run at once, so that their turns can alternate.
+    pub fn pairs(
+        &self,
+        sizes: &[u64],
+        place: Place,
+        with: fn(Builder) -> Builder,
+    ) -> Vec<(u64, Pair)> {
+        sizes.iter().map(|&pool| (pool, self.pair(pool, place, with))).collect()
     }
 
     /// One server whose pool is full of other data. Two would not fit in memory, so it stands for
@@ -117,7 +132,7 @@ pub struct Pair(pub [Cluster; 2]);
 
 impl Pair {
     pub fn of(&self, side: Side) -> &Cluster {
-        &self.0[usize::from(side == Side::Lazy)]
+        &self.0[side.index()]
     }
 
     pub fn run(&self, sql: &str) {

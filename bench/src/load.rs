@@ -1,7 +1,6 @@
 //! Making tables, and taking times.
 
 use std::fs::{self, File};
-
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -11,7 +10,7 @@ use procfs::process::Process;
 use rustix::fs::{Advice, fadvise};
 use rustix::thread::{CpuSet, Pid, sched_getaffinity, sched_getcpu, sched_setaffinity};
 
-pub fn milliseconds(work: impl FnOnce()) -> f64 {
+pub fn milliseconds<T>(work: impl FnOnce() -> T) -> f64 {
     let start = Instant::now();
     work();
     start.elapsed().as_secs_f64() * 1e3
@@ -19,7 +18,7 @@ pub fn milliseconds(work: impl FnOnce()) -> f64 {
 
 /// The time that the client waits for one query string, in milliseconds.
 pub fn time(session: &mut Session, sql: &str) -> f64 {
-    milliseconds(|| drop(session.run(sql)))
+    milliseconds(|| session.run(sql))
 }
 
 pub fn cpu_seconds(pid: i32) -> f64 {
@@ -51,6 +50,13 @@ pub fn for_each(count: u64, sql: &str) -> String {
     )
 }
 
+/// Runs `sql` as [`for_each`] does, but each time as a query and a transaction of its own.
+pub fn one_by_one(session: &mut Session, count: u64, sql: &str) {
+    for n in 0..count {
+        session.run(&sql.replace('#', &n.to_string()));
+    }
+}
+
 /// Clears away what a run has left, so that the next starts as this one did.
 pub fn tidy(db: &Cluster) {
     db.drain();
@@ -69,16 +75,16 @@ pub fn assert_no_fallbacks(db: &Cluster) {
 
 /// Makes the table `big`, which is cached as far as the pool allows, and written to disk.
 pub fn create_big_table(db: &Cluster, megabytes: u64) {
-    db.connect().run_each(&big_table(megabytes).each_ref().map(String::as_str));
+    create_big_table_in(&mut db.connect(), megabytes);
 }
 
 /// One row to a block: the cost of a drop depends on blocks, and these are made soonest.
-pub fn big_table(megabytes: u64) -> [String; 3] {
-    [
-        "CREATE TABLE big (id int, pad char(450)) WITH (fillfactor = 10)".into(),
-        format!("INSERT INTO big SELECT n, 'x' FROM generate_series(1, {megabytes} * 128) n"),
-        "CHECKPOINT".into(),
-    ]
+pub fn create_big_table_in(session: &mut Session, megabytes: u64) {
+    session.run_each(&[
+        "CREATE TABLE big (id int, pad char(450)) WITH (fillfactor = 10)",
+        &format!("INSERT INTO big SELECT n, 'x' FROM generate_series(1, {megabytes} * 128) n"),
+        "CHECKPOINT",
+    ]);
 }
 
 /// The first segment of a relation.

@@ -30,10 +30,7 @@ pub fn command(db: &Cluster, script: Option<&str>, clients: u32) -> Command {
 /// Runs pgbench for some seconds, and returns its transactions a second.
 pub fn rate(pgbench: &mut Command, seconds: u32) -> f64 {
     let output = run(pgbench.args(["--time", &seconds.to_string()]));
-    let line = output
-        .lines()
-        .find_map(|line| line.strip_prefix("tps = "))
-        .expect("pgbench reports its rate");
+    let (_, line) = output.split_once("\ntps = ").expect("pgbench reports its rate");
     line.split(' ').next().unwrap().parse().unwrap()
 }
 
@@ -81,9 +78,6 @@ pub fn record_latencies(
     }
     let latencies =
         worst.into_iter().map(|(slice, latency)| (f64::from(slice) / 20.0, latency)).collect();
-    results.add_timeline(Timeline {
-        side,
-        latencies,
-        drops: drops.iter().copied().map(f64::from).collect(),
-    });
+    let drops = drops.iter().copied().map(f64::from).collect();
+    results.add_timeline(Timeline { side, latencies, drops });
 }

@@ -8,7 +8,7 @@ use plotters::prelude::*;
 use crate::results::{Section, Side, pool_name};
 use crate::samples::round;
 
-type Outcome = Result<(), Box<dyn Error>>;
+type Drawn = Result<(), Box<dyn Error>>;
 
 const FONT: (&str, u32) = ("sans-serif", 16);
 
@@ -20,14 +20,11 @@ fn colour(side: Side) -> RGBColor {
     }
 }
 
-pub fn draw(section: &Section, directory: &Path) -> Outcome {
+pub fn draw(section: &Section, directory: &Path) -> Drawn {
     for (number, case) in (1..).zip(section.cases()) {
         if section.pools(case).len() > 1 {
-            against_pool_size(
-                section,
-                case,
-                &directory.join(format!("{}-{number}.svg", section.name)),
-            )?;
+            let path = directory.join(format!("{}-{number}.svg", section.name));
+            against_pool_size(section, case, &path)?;
         }
     }
     if !section.timelines.is_empty() {
@@ -37,10 +34,11 @@ pub fn draw(section: &Section, directory: &Path) -> Outcome {
 }
 
 /// Medians as a line, with a bar from the least to the most.
-fn against_pool_size(section: &Section, case: &str, path: &Path) -> Outcome {
+fn against_pool_size(section: &Section, case: &str, path: &Path) -> Drawn {
     let pools = section.pools(case);
     let figures = || section.figures.iter().filter(|figure| figure.case == case);
-    let top = figures().map(|figure| figure.samples.spread().1).fold(f64::MIN_POSITIVE, f64::max);
+    let top =
+        figures().map(|figure| figure.samples.percentile(100.0)).fold(f64::MIN_POSITIVE, f64::max);
     let place =
         |pool| pools.iter().position(|&other| other == pool).map(SegmentValue::CenterOf).unwrap();
 
@@ -77,14 +75,8 @@ fn against_pool_size(section: &Section, case: &str, path: &Path) -> Outcome {
         .legend(move |(x, y)| PathElement::new([(x, y), (x + 20, y)], line));
         chart.draw_series(figures.iter().map(|figure| {
             let (least, most) = figure.samples.spread();
-            ErrorBar::new_vertical(
-                place(figure.pool_mb),
-                least,
-                figure.samples.median(),
-                most,
-                colour(side).filled(),
-                8,
-            )
+            let (place, median) = (place(figure.pool_mb), figure.samples.median());
+            ErrorBar::new_vertical(place, least, median, most, colour(side).filled(), 8)
         }))?;
     }
     (chart.configure_series_labels().position(SeriesLabelPosition::UpperRight))
@@ -95,7 +87,7 @@ fn against_pool_size(section: &Section, case: &str, path: &Path) -> Outcome {
 }
 
 /// A panel for each side, on one scale, with a line at each drop.
-fn over_time(section: &Section, path: &Path) -> Outcome {
+fn over_time(section: &Section, path: &Path) -> Drawn {
     let points = || section.timelines.iter().flat_map(|timeline| &timeline.latencies);
     let (end, top) = points()
         .fold((1.0f64, 10.0f64), |(end, top), &(at, latency)| (end.max(at), top.max(latency)));

@@ -11,7 +11,6 @@ use harness::Installation;
 use procfs::{CpuInfo, Current, Meminfo};
 use serde::Serialize;
 
-use crate::plots;
 use crate::samples::{Samples, round};
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
@@ -26,6 +25,13 @@ pub enum Side {
 }
 
 impl Side {
+    pub const BOTH: [Self; 2] = [Self::Stock, Self::Lazy];
+
+    /// Its place in [`Self::BOTH`], and in any array that was made from that.
+    pub fn index(self) -> usize {
+        usize::from(self == Self::Lazy)
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Stock => "stock",
@@ -50,6 +56,12 @@ pub struct Figure {
     pub pool_mb: u64,
     pub side: Side,
     pub samples: Samples,
+}
+
+impl Figure {
+    fn is(&self, case: &str, pool_mb: u64, side: Side) -> bool {
+        self.case == case && self.pool_mb == pool_mb && self.side == side
+    }
 }
 
 #[derive(Serialize)]
@@ -91,8 +103,8 @@ pub struct Results {
 
 impl Results {
     pub fn new(quick: bool) -> Self {
-        let (cpu, memory) =
-            (CpuInfo::current().unwrap(), Meminfo::current().unwrap().mem_total as f64);
+        let cpu = CpuInfo::current().unwrap();
+        let memory = Meminfo::current().unwrap().mem_total as f64;
         let machine = format!(
             "{}; {} cores of {}; {:.0} GB of memory",
             Installation::current().pg_config("--version"),
@@ -107,7 +119,8 @@ impl Results {
         self.workloads.push(Section { name, title, ..Section::default() });
     }
 
-    fn section(&mut self) -> &mut Section {
+    /// That of the running workload.
+    pub fn section(&mut self) -> &mut Section {
         self.workloads.last_mut().expect("a workload has begun")
     }
 
@@ -118,10 +131,7 @@ impl Results {
     pub fn record(&mut self, case: &str, pool_mb: u64, side: Side, value: f64) {
         eprintln!("    {:>7} {:<9} {case}: {}", pool_name(pool_mb), side.name(), round(value));
         let figures = &mut self.section().figures;
-        match figures
-            .iter_mut()
-            .find(|figure| (&*figure.case, figure.pool_mb, figure.side) == (case, pool_mb, side))
-        {
+        match figures.iter_mut().find(|figure| figure.is(case, pool_mb, side)) {
             Some(figure) => figure.samples.0.push(value),
             None => {
                 figures.push(Figure { case: case.to_owned(), pool_mb, side, samples: value.into() })
@@ -194,13 +204,8 @@ impl Results {
             _ => unreachable!("a target has a bound"),
         };
         if !self.quick {
-            self.section().targets.push(Target {
-                what: what.into(),
-                wanted,
-                measured,
-                samples,
-                met,
-            });
+            let target = Target { what: what.into(), wanted, measured, samples, met };
+            self.section().targets.push(target);
         }
     }
 
@@ -221,16 +226,12 @@ impl Results {
         fs::write(directory.join("results.json"), serde_json::to_string_pretty(self).unwrap())
             .unwrap();
         fs::write(directory.join("results.md"), self.markdown()).unwrap();
-        self.workloads.iter().for_each(|section| plots::draw(section, directory).unwrap());
     }
 }
 
 impl Section {
     fn find(&self, case: &str, pool_mb: u64, side: Side) -> Option<&Samples> {
-        self.figures
-            .iter()
-            .find(|figure| (&*figure.case, figure.pool_mb, figure.side) == (case, pool_mb, side))
-            .map(|figure| &figure.samples)
+        self.figures.iter().find(|one| one.is(case, pool_mb, side)).map(|one| &one.samples)
     }
 
     /// In the order in which they were first measured.
@@ -266,12 +267,8 @@ impl Section {
             _ => side.name(),
         };
         let headings: Vec<_> = sides.iter().map(heading).collect();
-        writeln!(
-            text,
-            "| | `shared_buffers` | {} |\n|---|--:|{}",
-            headings.join(" | "),
-            "--:|".repeat(sides.len())
-        )?;
+        writeln!(text, "| | `shared_buffers` | {} |", headings.join(" | "))?;
+        writeln!(text, "|---|--:|{}", "--:|".repeat(sides.len()))?;
         for case in self.cases() {
             for pool in self.pools(case) {
                 let cells: Vec<_> = sides
@@ -285,12 +282,8 @@ impl Section {
             writeln!(text, "\n| target | wanted | measured | |\n|---|--:|--:|---|")?;
         }
         for Target { what, wanted, samples, met, .. } in &self.targets {
-            writeln!(
-                text,
-                "| {what} | {wanted} | {} | {} |",
-                samples.cell(),
-                if *met { "met" } else { "**missed**" }
-            )?;
+            let verdict = if *met { "met" } else { "**missed**" };
+            writeln!(text, "| {what} | {wanted} | {} | {verdict} |", samples.cell())?;
         }
         self.notes.iter().try_for_each(|note| writeln!(text, "\n{note}"))
     }

@@ -103,13 +103,8 @@ impl fuser::Filesystem for SlowFile {
     ) {
         let held = || self.0.metadata().unwrap().blocks() * 512;
         let before = held();
-        rustix::fs::fallocate(
-            &self.0,
-            FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE,
-            offset,
-            length,
-        )
-        .unwrap();
+        let hole = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+        rustix::fs::fallocate(&self.0, hole, offset, length).unwrap();
         sleep(DISCARD.mul_f64((before - held()) as f64 / f64::from(1 << 20)));
         reply.ok();
     }

@@ -1,8 +1,6 @@
 //! How long the client waits for the drop of one big table.
 
-use harness::Cluster;
-
-use crate::lab::{GB, Lab, Place};
+use crate::lab::{GB, Lab, Pair, Place};
 use crate::load;
 use crate::results::{Side, pool_name};
 
@@ -12,7 +10,7 @@ const DROP: [&str; 2] = ["", "DROP TABLE big"];
 pub fn one_drop(lab: &mut Lab) {
     for pool in lab.sizes(&[4 * GB]) {
         let pair = lab.pair(pool, Place::Disk, |server| server);
-        measure(lab, pool, 100.0, DROP, |side| (pair.of(side), None));
+        measure(lab, pool, 100.0, DROP, &pair, None);
     }
 }
 
@@ -20,7 +18,7 @@ pub fn prepared_drop(lab: &mut Lab) {
     let steps = ["BEGIN; DROP TABLE big; PREPARE TRANSACTION 'big'", "COMMIT PREPARED 'big'"];
     for pool in lab.sizes(&[4 * GB]) {
         let pair = lab.pair(pool, Place::Disk, |server| server);
-        measure(lab, pool, 100.0, steps, |side| (pair.of(side), None));
+        measure(lab, pool, 100.0, steps, &pair, None);
     }
 }
 
@@ -35,15 +33,10 @@ pub fn drop_database(lab: &mut Lab) {
             let db = pair.of(side);
             for (size, case) in cases {
                 db.run("CREATE DATABASE app");
-                db.connect_to("app")
-                    .run_each(&load::big_table(size).each_ref().map(String::as_str));
+                load::create_big_table_in(&mut db.connect_to("app"), size);
                 harness::run(&mut std::process::Command::new("sync"));
-                lab.results.record(
-                    case,
-                    pool,
-                    side,
-                    load::time(&mut db.connect(), "DROP DATABASE app"),
-                );
+                let time = load::time(&mut db.connect(), "DROP DATABASE app");
+                lab.results.record(case, pool, side, time);
                 load::assert_no_fallbacks(db);
                 db.drain();
             }
@@ -57,30 +50,29 @@ pub fn drop_database(lab: &mut Lab) {
 pub fn remote_apply(lab: &mut Lab) {
     for pool in lab.sizes(&[GB]) {
         let primaries = lab.pair(pool, Place::Disk, |server| server);
-        let standbys = [Side::Stock, Side::Lazy].map(|side| {
+        let standbys = Side::BOTH.map(|side| {
             let primary = primaries.of(side);
             let standby = lab.server(side, pool, Place::Disk).standby_of(primary);
             primary.configure("synchronous_commit", "remote_apply");
             primary.reload("synchronous_standby_names", "*");
             standby
         });
-        measure(lab, pool, 5.0, DROP, |side| {
-            (primaries.of(side), Some(&standbys[usize::from(side == Side::Lazy)]))
-        });
+        measure(lab, pool, 5.0, DROP, &primaries, Some(&Pair(standbys)));
     }
 }
 
-fn measure<'a>(
+fn measure(
     lab: &mut Lab,
     pool: u64,
     gain: f64,
     [before, timed]: [&str; 2],
-    servers: impl Fn(Side) -> (&'a Cluster, Option<&'a Cluster>),
+    primaries: &Pair,
+    standbys: Option<&Pair>,
 ) {
     let size = lab.scale(3 * GB, 16);
     let case = format!("DROP TABLE of {} (ms)", pool_name(size));
     for side in lab.few_turns() {
-        let (primary, standby) = servers(side);
+        let (primary, standby) = (primaries.of(side), standbys.map(|pair| pair.of(side)));
         load::create_big_table(primary, size);
         if let Some(standby) = standby {
             standby.catch_up(primary);

@@ -66,10 +66,9 @@ impl Oltp {
             });
             pgbench::transactions(&mut command, seconds, &lab.options.places.memory)
         });
-
-        side.inspect(|&side| {
-            pgbench::record_latencies(&mut lab.results, (self.pool, side), &transactions, at)
-        });
+        if let Some(side) = side {
+            pgbench::record_latencies(&mut lab.results, (self.pool, side), &transactions, at);
+        }
     }
 
     fn judge_p99(&self, lab: &mut Lab, most: f64) {

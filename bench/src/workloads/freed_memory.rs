@@ -22,15 +22,15 @@ pub fn run(lab: &mut Lab) {
     let disk = lab.options.places.disk.clone();
     let seconds = lab.scale(6, 1);
     let bytes = u64::from(seconds * STEPS_A_SECOND) * STEP;
-    let mut p99: [Samples; 3] = Default::default();
-    for _ in lab.few_turns().chunks(2) {
+    let case = |name: &str, freed: &str| format!("a commit's {name} while {freed} is freed (ms)");
+    for _ in 0..lab.few_rounds() {
         let file = cached_file(&disk, bytes);
         let evict = |end| fadvise(&file, end, None, Advice::DontNeed).unwrap();
         let cut = |end| file.set_len(end).unwrap();
         // Each leaves the file as the next needs it.
         let cases: [(&str, &dyn Fn(u64)); 3] =
             [("nothing", &|_| {}), ("memory", &evict), ("disk space", &cut)];
-        for ((freed, free_from), p99) in cases.into_iter().zip(&mut p99) {
+        for (freed, free_from) in cases {
             if !lab.options.quick {
                 load::wait_for_calm_disk(&disk);
             }
@@ -41,19 +41,18 @@ pub fn run(lab: &mut Lab) {
                 }
                 commits.join().unwrap()
             });
-            p99.0.push(latencies.percentile(99.0));
             for (name, percent) in [("p99", 99.0), ("max", 100.0)] {
-                let case = format!("a commit's {name} while {freed} is freed (ms)");
-                lab.results.record(&case, 0, Other, latencies.percentile(percent));
+                lab.results.record(&case(name, freed), 0, Other, latencies.percentile(percent));
             }
         }
     }
-    let [nothing, memory, space] = &p99;
-    lab.results.note(format!(
-        "Freeing memory multiplies the p99 by {}, and freeing disk space by {}.",
-        (memory / nothing).cell(),
-        (space / nothing).cell()
-    ));
+    let p99 = |freed| lab.results.samples(&case("p99", freed), 0, Other);
+    let [memory, space] =
+        ["memory", "disk space"].map(|freed| (p99(freed) / p99("nothing")).cell());
+    let note = format!(
+        "Freeing memory multiplies the p99 by {memory}, and freeing disk space by {space}."
+    );
+    lab.results.note(note);
 }
 
 /// Written a block at a time, as PostgreSQL writes, which decides how the kernel caches it.

@@ -14,16 +14,13 @@ pub fn repeated_truncate(lab: &mut Lab) {
 }
 
 fn truncate_repeatedly(lab: &mut Lab, case: &str, sizes: &[u64], place: Place) {
-    let pairs: Vec<_> = sizes.iter().map(|&pool| lab.pair(pool, place, |server| server)).collect();
+    let pairs = lab.pairs(sizes, place, |server| server);
     let work = for_each(lab.scale(200, 10), "INSERT INTO t VALUES (#, 'x'); TRUNCATE t");
+    let sql = format!("CREATE TABLE t (id int PRIMARY KEY, pad text); {work}");
     for side in lab.turns() {
-        for (&pool, pair) in sizes.iter().zip(&pairs) {
+        for &(pool, ref pair) in &pairs {
             let mut session = pair.of(side).connect();
-            let time = load::time(
-                &mut session,
-                &format!("CREATE TABLE t (id int PRIMARY KEY, pad text); {work}"),
-            );
-            lab.results.record(case, pool, side, time);
+            lab.results.record(case, pool, side, load::time(&mut session, &sql));
             session.run("DROP TABLE t");
             load::tidy(pair.of(side));
         }
@@ -36,7 +33,7 @@ fn truncate_repeatedly(lab: &mut Lab, case: &str, sizes: &[u64], place: Place) {
 }
 
 pub fn on_commit(lab: &mut Lab) {
-    let statements = [("INSERT", "INSERT INTO t0 VALUES (1)"), ("SELECT", "SELECT FROM t0")];
+    let insert = "INSERT INTO t0 VALUES (1)";
     let many = lab.scale(10_000, 20);
     for pool in lab.sizes(&[128]) {
         let pair =
@@ -48,20 +45,21 @@ pub fn on_commit(lab: &mut Lab) {
             let both = |count, making| {
                 pair.0.each_ref().map(|db| with_temp_tables(db, count, &table, making))
             };
+            let (alone, at_once) = ("1 table", "10,000 made in one transaction");
             let mut connections = [
-                ("1 table", both(1, Making::OneByOne)),
+                (alone, both(1, Making::OneByOne)),
                 ("100 tables", both(lab.scale(100, 5), Making::OneByOne)),
-                ("10,000 made in one transaction", both(many, Making::AtOnce)),
+                (at_once, both(many, Making::AtOnce)),
             ];
             // Stock would take hours to make these, since each commit truncates all before it.
             let mut lazy_only =
                 with_temp_tables(pair.of(Side::Lazy), many, &table, Making::OneByOne);
-            for (verb, sql) in statements {
+            for (verb, sql) in [("INSERT", insert), ("SELECT", "SELECT FROM t0")] {
                 let case = |tables: &str| format!("{verb}, {kind}, {tables} (ms)");
                 let one_by_one = case("10,000 made one by one");
                 for side in lab.few_turns() {
                     for (tables, sessions) in &mut connections {
-                        let session = &mut sessions[usize::from(side == Side::Lazy)];
+                        let session = &mut sessions[side.index()];
                         record_typical_time(lab, (&case(tables), pool, side), session, sql);
                     }
                     if side == Side::Lazy {
@@ -69,13 +67,10 @@ pub fn on_commit(lab: &mut Lab) {
                     }
                 }
                 let lazy = |case: &str| lab.results.samples(case, pool, Side::Lazy);
-                let growth = lazy(&one_by_one) / lazy(&case(connections[0].0));
-                lab.results.judge(
-                    format!("{one_by_one}: lazy_drop / itself with 1"),
-                    growth,
-                    ..=1.2,
-                );
-                lab.results.judge_gain(&case(connections[2].0), pool, 100.0);
+                let growth = lazy(&one_by_one) / lazy(&case(alone));
+                let what = format!("{one_by_one}: lazy_drop / itself with 1");
+                lab.results.judge(what, growth, ..=1.2);
+                lab.results.judge_gain(&case(at_once), pool, 100.0);
             }
             // Now, so that dropping them does not run beside the next measurement.
             let sessions = connections.iter_mut().flat_map(|(_, sessions)| sessions);
@@ -87,8 +82,8 @@ pub fn on_commit(lab: &mut Lab) {
             pair.0.each_ref().map(|db| with_temp_tables(db, 1, "(id int)", Making::AtOnce));
         for side in lab.turns() {
             let case = "INSERT into a table that keeps its rows (ms)";
-            let session = &mut sessions[usize::from(side == Side::Lazy)];
-            record_typical_time(lab, (case, pool, side), session, statements[0].1);
+            let session = &mut sessions[side.index()];
+            record_typical_time(lab, (case, pool, side), session, insert);
         }
     }
 }
@@ -105,9 +100,7 @@ fn with_temp_tables(db: &Cluster, count: u64, definition: &str, making: Making) 
     let create = format!("CREATE TEMP TABLE t# {definition}");
     let mut session = db.connect();
     match making {
-        Making::OneByOne => {
-            (0..count).for_each(|n| drop(session.run(&create.replace('#', &n.to_string()))))
-        }
+        Making::OneByOne => load::one_by_one(&mut session, count, &create),
         Making::AtOnce => drop(session.run(&for_each(count, &create))),
     }
     session

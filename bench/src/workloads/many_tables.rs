@@ -13,9 +13,7 @@ fn drop_one_by_one(db: &Cluster, count: u64) -> f64 {
     db.run(&for_each(count, "CREATE TABLE t# AS SELECT 1 AS id"));
     let time = load::on_one_core(db, || {
         let mut session = db.connect();
-        load::milliseconds(|| {
-            (0..count).for_each(|n| drop(session.run(&format!("DROP TABLE t{n}"))))
-        })
+        load::milliseconds(|| load::one_by_one(&mut session, count, "DROP TABLE t#"))
     });
     load::assert_no_fallbacks(db);
     load::tidy(db);
@@ -47,6 +45,9 @@ pub fn thousand(lab: &mut Lab) {
     }
 }
 
+const WHOLE: &str = "one transaction";
+const COMMIT: &str = "its COMMIT";
+
 /// The ways in which one transaction drops all tables of the schema `doomed`.
 #[derive(Clone, Copy)]
 enum Bulk {
@@ -57,18 +58,16 @@ enum Bulk {
 impl Bulk {
     const ALL: [Self; 2] = [Self::OneByOne, Self::Cascade];
 
-    /// The name of the whole transaction's figure, and that of its COMMIT's.
-    fn cases(self, thousands: u64) -> [String; 2] {
+    fn case(self, part: &str, thousands: u64) -> String {
         let how = match self {
             Self::OneByOne => "a DROP TABLE for each",
             Self::Cascade => "DROP SCHEMA CASCADE",
         };
-        ["one transaction", "its COMMIT"]
-            .map(|part| format!("{part}, {thousands},000 tables, {how} (ms)"))
+        format!("{part}, {thousands},000 tables, {how} (ms)")
     }
 
-    /// Makes and drops the tables, and returns the times that [`Self::cases`] names.
-    fn measure(self, db: &Cluster, count: u64) -> [f64; 2] {
+    /// Makes and drops the tables, and returns the times of the whole transaction and of its COMMIT.
+    fn measure(self, db: &Cluster, count: u64) -> (f64, f64) {
         let tables = for_each(count, "CREATE TABLE doomed.t# AS SELECT 1 AS id");
         db.run(&format!("CREATE SCHEMA doomed; {tables}"));
         let drops = match self {
@@ -76,20 +75,18 @@ impl Bulk {
             Self::Cascade => String::new(),
         };
         let mut session = db.connect();
-        let [statements, commit] =
-            [&format!("BEGIN; {drops}; DROP SCHEMA doomed CASCADE"), "COMMIT"]
-                .map(|sql| load::time(&mut session, sql));
+        let statements =
+            load::time(&mut session, &format!("BEGIN; {drops}; DROP SCHEMA doomed CASCADE"));
+        let commit = load::time(&mut session, "COMMIT");
         load::assert_no_fallbacks(db);
         load::tidy(db);
-        [statements + commit, commit]
+        (statements + commit, commit)
     }
 }
 
 fn truncate_cascade(db: &Cluster, session: &mut Session) -> f64 {
-    session.run(&format!(
-        "INSERT INTO root VALUES (1); {}",
-        for_each(99, "INSERT INTO leaf# VALUES (1)")
-    ));
+    let leaves = for_each(99, "INSERT INTO leaf# VALUES (1)");
+    session.run(&format!("INSERT INTO root VALUES (1); {leaves}"));
     let time = load::time(session, "TRUNCATE root CASCADE");
     db.drain();
     time
@@ -111,11 +108,11 @@ pub fn bulk(lab: &mut Lab) {
             for _ in 0..5 {
                 lab.results.record(cascade, pool, side, truncate_cascade(db, &mut session));
             }
-            for (bulk, size) in
-                Bulk::ALL.into_iter().flat_map(|bulk| sizes.map(|size| (bulk, size)))
-            {
-                for (case, time) in bulk.cases(size).iter().zip(bulk.measure(db, size * thousand)) {
-                    lab.results.record(case, pool, side, time);
+            for bulk in Bulk::ALL {
+                for size in sizes {
+                    let (whole, commit) = bulk.measure(db, size * thousand);
+                    lab.results.record(&bulk.case(WHOLE, size), pool, side, whole);
+                    lab.results.record(&bulk.case(COMMIT, size), pool, side, commit);
                 }
             }
             lab.results.record(in_a_row, pool, side, drop_one_by_one(db, 30 * thousand));
@@ -123,11 +120,13 @@ pub fn bulk(lab: &mut Lab) {
         lab.results.judge_cost(cascade, pool, 1.0);
         lab.results.judge_cost(in_a_row, pool, 1.0);
         for bulk in Bulk::ALL {
-            let [few, many] = sizes.map(|size| bulk.cases(size));
-            for cases in few.iter().zip(&many).map(<[_; 2]>::from) {
-                cases.iter().for_each(|case| lab.results.judge_cost(case, pool, 1.0));
-                let [small, large] = cases.map(|case| lab.results.samples(case, pool, Side::Lazy));
-                let what = format!("{}: lazy_drop / itself with 5,000", cases[1]);
+            for part in [WHOLE, COMMIT] {
+                let [few, many] = sizes.map(|size| bulk.case(part, size));
+                lab.results.judge_cost(&few, pool, 1.0);
+                lab.results.judge_cost(&many, pool, 1.0);
+                let [small, large] =
+                    [&few, &many].map(|case| lab.results.samples(case, pool, Side::Lazy));
+                let what = format!("{many}: lazy_drop / itself with 5,000");
                 lab.results.judge(what, large / small, ..=13.0);
             }
         }

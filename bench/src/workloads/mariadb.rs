@@ -33,11 +33,8 @@ impl MariaDb {
         let server = (Command::new("/usr/sbin/mariadbd").args(&common))
             .arg(option("--socket", &dir.path().join("socket")))
             .args(["--skip-networking", "--skip-grant-tables", "--innodb-log-file-size=2G"])
-            .args([
-                "--innodb-flush-log-at-trx-commit=0",
-                "--innodb-doublewrite=0",
-                "--debug-no-sync",
-            ])
+            .args(["--innodb-flush-log-at-trx-commit=0", "--innodb-doublewrite=0"])
+            .arg("--debug-no-sync")
             .arg(format!("--innodb-buffer-pool-size={pool}M"))
             .stderr(Stdio::null())
             .spawn()
@@ -86,9 +83,9 @@ pub fn thousand(lab: &mut Lab) {
         // InnoDB cannot be given empty pages, so the pool's contents need a disk.
         let db = MariaDb::start(&lab.options.places.disk, pool);
         db.fill_pool(pool);
-        for _ in lab.few_turns().chunks(2) {
+        for _ in 0..lab.few_rounds() {
             db.run(&for_each("CREATE TABLE t# AS SELECT 1 AS id;\n"));
-            let time = load::milliseconds(|| drop(db.run(&for_each("DROP TABLE t#;\n"))));
+            let time = load::milliseconds(|| db.run(&for_each("DROP TABLE t#;\n")));
             lab.results.record(THOUSAND_CASE, pool, Side::Other, time);
         }
     }

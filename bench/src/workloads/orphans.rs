@@ -14,10 +14,10 @@ const STEPS: [&str; 3] = ["orphans() with none", "orphans() with 1% orphans", "r
 
 pub fn run(lab: &mut Lab) {
     let sizes = lab.scale([10_000, 100_000], [100, 1000]);
-    let servers = sizes.map(|relations| with_relations(lab, relations));
+    let servers = sizes.map(|relations| (relations, with_relations(lab, relations)));
     let case = |step: &str, relations: u64| format!("{step}, {relations} relations (ms)");
-    for _ in lab.many_turns(2).chunks(2) {
-        for (db, relations) in servers.iter().zip(sizes) {
+    for _ in 0..2 * lab.few_rounds() {
+        for &(relations, ref db) in &servers {
             let mut session = db.connect();
             let mut measure = |step: &str, sql: &str, expected: u64| {
                 let time = load::milliseconds(|| assert_eq!(session.value::<u64>(sql), expected));

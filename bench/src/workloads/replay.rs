@@ -91,12 +91,8 @@ pub fn standby_lag(lab: &mut Lab) {
                     // Its last restartpoint keeps it from replaying the filling again.
                     standby.restart(Shutdown::Fast);
                 }
-                lab.results.record(
-                    &name(kind),
-                    pool,
-                    side,
-                    replay_drops(&primary, &standby, tables),
-                );
+                let time = replay_drops(&primary, &standby, tables);
+                lab.results.record(&name(kind), pool, side, time);
             }
         }
         cases.iter().for_each(|(kind, ..)| lab.results.judge_cost(&name(kind), pool, 1.0));
@@ -109,7 +105,7 @@ fn replay_drops(primary: &Cluster, standby: &Cluster, tables: u64) -> f64 {
     let position = "SELECT pg_current_wal_insert_lsn()";
     watcher.run("SELECT pg_wal_replay_pause()");
     let start: String = writer.value(position);
-    (0..tables).for_each(|n| drop(writer.run(&format!("DROP TABLE t{n}"))));
+    load::one_by_one(&mut writer, tables, "DROP TABLE t#");
     let end: String = writer.value(position);
     writer.run("SET synchronous_commit = local; SELECT pg_logical_emit_message(true, '', '')");
     watcher.wait_for(&format!("SELECT pg_last_wal_receive_lsn() >= '{end}'"));

@@ -10,27 +10,23 @@ const QUEUE: &str = "CREATE TABLE queue (client int, pad char(450)) WITH (fillfa
 pub fn short_tail(lab: &mut Lab) {
     let case = "cutting a tail of 20 blocks (ms)";
     let sizes = lab.sizes(&[GB, 16 * GB]);
-    let pairs: Vec<_> = sizes
-        .iter()
-        .map(|&pool| lab.pair(pool, Place::Disk, |server| server.set("synchronous_commit", "off")))
-        .collect();
-    pairs.iter().for_each(|pair| pair.run(&format!("{QUEUE}; INSERT INTO queue VALUES (1, 'x')")));
-    let mut sessions: Vec<_> =
-        pairs.iter().map(|pair| pair.0.each_ref().map(|db| db.connect())).collect();
+    let pairs = lab.pairs(&sizes, Place::Disk, |server| server.set("synchronous_commit", "off"));
+    let mut connections = Vec::new();
+    for (pool, pair) in &pairs {
+        pair.run(&format!("{QUEUE}; INSERT INTO queue VALUES (1, 'x')"));
+        connections.push((*pool, Side::BOTH.map(|side| pair.of(side).connect())));
+    }
     for side in lab.many_turns(8) {
-        for (&pool, sessions) in sizes.iter().zip(&mut sessions) {
-            let (session, vacuum) =
-                (&mut sessions[usize::from(side == Side::Lazy)], "VACUUM (TRUNCATE off) queue");
+        for &mut (pool, ref mut sessions) in &mut connections {
+            let (session, vacuum) = (&mut sessions[side.index()], "VACUUM (TRUNCATE off) queue");
             session.run_each(&[
                 "BEGIN; INSERT INTO queue SELECT 1, 'x' FROM generate_series(1, 20); ROLLBACK",
                 vacuum,
             ]);
             let idle_vacuum = load::time(session, vacuum);
             lab.results.record(case, pool, side, load::time(session, "VACUUM queue") - idle_vacuum);
-            assert!(
-                session
-                    .holds("SELECT pg_relation_size('queue') = current_setting('block_size')::int")
-            );
+            let is_cut = "SELECT pg_relation_size('queue') = current_setting('block_size')::int";
+            assert!(session.holds(is_cut));
         }
     }
     if let [least, .., most] = sizes[..] {
@@ -50,11 +46,9 @@ pub fn queue_table(lab: &mut Lab) {
         pair.run(QUEUE);
         for side in lab.few_turns() {
             let mut clients = pgbench::command(pair.of(side), Some("queue"), 2);
-            let transactions = pgbench::transactions(
-                clients.arg("--rate=300"),
-                lab.scale(15, 2),
-                &lab.options.places.memory,
-            );
+            clients.arg("--rate=300");
+            let (seconds, scratch) = (lab.scale(15, 2), &lab.options.places.memory);
+            let transactions = pgbench::transactions(&mut clients, seconds, scratch);
             pgbench::record_latencies(&mut lab.results, (pool, side), &transactions, &[]);
         }
         lab.results.judge_cost("p99.9 (ms)", pool, 1.0);

@@ -21,7 +21,7 @@ pub fn pacing(lab: &mut Lab) {
             .set("lazy_drop.shrink_rate", "200MB")
             .set("lazy_drop.max_disk_share", 100)
             .start();
-        for _ in lab.few_turns().chunks(2) {
+        for _ in 0..lab.few_rounds() {
             load::create_big_table(&db, lab.scale(GB, 128));
             let mut session = db.connect();
             session.run("SELECT lazy_drop.stats_reset(); DROP TABLE big");
@@ -52,7 +52,7 @@ fn forecast(lab: &mut Lab, db: &Cluster, pool: u64) {
     let case = "time until 1 GB is freed: estimated after 100 MB / taken";
     db.configure("lazy_drop.max_disk_share", 10);
     db.reload("lazy_drop.shrink_rate", "1GB");
-    for _ in lab.few_turns().chunks(2) {
+    for _ in 0..lab.few_rounds() {
         load::create_big_table(db, lab.scale(GB, 200));
         let mut session = db.connect();
         session.run("SELECT lazy_drop.stats_reset(); DROP TABLE big");
@@ -78,13 +78,14 @@ fn pace_with_many_graves(lab: &mut Lab, pool: u64) {
     session.run(&format!("CREATE SCHEMA many; {tables}"));
     let paths =
         "SELECT pg_relation_filepath(oid) FROM pg_class WHERE relnamespace = 'many'::regnamespace";
+    // Each gets between 1 and 2 MB, in no order.
     for (n, path) in (0..).zip(session.run(paths)) {
         let file = File::options().write(true).open(db.data_dir().join(path)).unwrap();
         file.set_len((1 << 20) + n * 37 % 128 * 8192).unwrap();
     }
     session.run("DROP SCHEMA many CASCADE");
     session.wait_for("SELECT bool_and(state = 'shrinking') IS NOT false FROM lazy_drop.graveyard");
-    for _ in lab.few_turns().chunks(2) {
+    for _ in 0..lab.few_rounds() {
         let (start, before) = (Instant::now(), db.stat("bytes_freed"));
         let busy = worker_cpu(db, || std::thread::sleep(Duration::from_secs(lab.scale(2, 0))));
         let freed = ((db.stat("bytes_freed") - before) >> 20) as f64;
@@ -95,7 +96,7 @@ fn pace_with_many_graves(lab: &mut Lab, pool: u64) {
 }
 
 /// The worker's CPU time while `work` runs, in percent of one core.
-fn worker_cpu(db: &Cluster, work: impl FnOnce()) -> f64 {
+fn worker_cpu<T>(db: &Cluster, work: impl FnOnce() -> T) -> f64 {
     let pid = db.pid_of("lazy_drop worker");
     let before = load::cpu_seconds(pid);
     let elapsed = load::milliseconds(work) / 1e3;
@@ -113,9 +114,9 @@ pub fn million(lab: &mut Lab) {
         let seconds = lab.scale(5, 1);
         let cpu = worker_cpu(&db, || std::thread::sleep(Duration::from_secs(seconds.into())));
         lab.results.record(idle, pool, Lazy, cpu);
-        for _ in lab.few_turns().chunks(2) {
+        for _ in 0..lab.few_rounds() {
             let mut pgbench = pgbench::command(&db, Some("create_drop"), 2);
-            let cpu = worker_cpu(&db, || _ = pgbench::rate(pgbench.arg("--rate=1000"), seconds));
+            let cpu = worker_cpu(&db, || pgbench::rate(pgbench.arg("--rate=1000"), seconds));
             lab.results.record(busy, pool, Lazy, cpu);
         }
         lab.results.judge_figure(busy, pool, ..=10.0);
@@ -137,18 +138,15 @@ pub fn million(lab: &mut Lab) {
             private_megabytes()
         };
         let tenth = lab.scale(100_000, 200);
-        let memory = [drop_many(tenth), drop_many(9 * tenth)];
-        lab.results.record("worker memory after a tenth of the drops (MB)", pool, Lazy, memory[0]);
-        lab.results.record("worker memory at the end (MB)", pool, Lazy, memory[1]);
+        let (early, late) = (drop_many(tenth), drop_many(9 * tenth));
+        lab.results.record("worker memory after a tenth of the drops (MB)", pool, Lazy, early);
+        lab.results.record("worker memory at the end (MB)", pool, Lazy, late);
         lab.results.record("most graves waiting", pool, Lazy, backlog.into());
         let checkpoints = db.log().matches("checkpoint complete").count();
         lab.results.record("checkpoints meanwhile", pool, Lazy, checkpoints as f64);
         lab.results.judge("fallbacks", (db.stat("fallbacks") as f64).into(), ..=0.0);
-        lab.results.judge(
-            "worker memory at the end / after a tenth",
-            (memory[1] / memory[0]).into(),
-            ..=1.5,
-        );
+        let what = "worker memory at the end / after a tenth";
+        lab.results.judge(what, (late / early).into(), ..=1.5);
     }
 }
 
@@ -162,7 +160,7 @@ pub fn full_graveyard(lab: &mut Lab) {
         });
         pair.run(&for_each(graves, "CREATE SEQUENCE s#"));
         for side in lab.few_turns() {
-            let db = &mut pair.0[usize::from(side == Lazy)];
+            let db = &mut pair.0[side.index()];
             let drop_all = |lab: &mut Lab, db: &Cluster| {
                 let mut session = db.connect();
                 // Each sequence gets new storage of one block, and its old becomes a grave.
