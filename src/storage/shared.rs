@@ -18,8 +18,9 @@ use crate::pg::access::xlog;
 use crate::pg::postmaster::bgworker;
 use crate::pg::postmaster::checkpointer::Delayer;
 use crate::pg::storage::shmem::{Guard, Locked, Region, room_for};
+use crate::pg::utils::elog::contain;
 use crate::pg::utils::process;
-use crate::settings;
+use crate::{fault, settings};
 
 struct Shared {
     graveyard: Graveyard<Delayer>,
@@ -29,9 +30,19 @@ struct Shared {
 }
 
 impl Shared {
-    fn label(&mut self, ids: &[SlotId], graves: &[Grave], labels: &[Label], drops: &Drops) {
-        for ((&id, &label), ticket) in ids.iter().zip(labels).zip(self.history.add(drops, graves)) {
-            self.labels[id as usize] = (label, ticket);
+    /// `ids` are the slots that the graves have just been given, in their order.
+    ///
+    /// This never fails: the graves are the worker's by now, and after an error core would delete them too.
+    fn label(&mut self, ids: &[SlotId], drops: &mut Drops) {
+        let labelled = contain(|| {
+            fault::point("labelling");
+            let is_logged = settings::is_logged_for_size(drops.bytes());
+            for (&id, labelled) in ids.iter().zip(self.history.add(drops, is_logged)) {
+                self.labels[id as usize] = labelled;
+            }
+        });
+        if labelled.is_err() {
+            ids.iter().for_each(|&id| self.labels[id as usize] = (Label::NONE, Ticket::default()));
         }
     }
 }
@@ -94,13 +105,26 @@ pub fn is_unattended_for(time: Duration) -> bool {
     looked_at != NEVER && process::now() >= Duration::from_micros(looked_at) + time
 }
 
-/// Returns whether the worker has stalled, and the graves that a checkpoint was let past. It only
-/// tries the lock, which a worker that is stuck may hold.
-pub fn look_after_checkpoint() -> Option<(bool, Option<Vec<Grave>>)> {
+pub struct Look {
+    pub is_stalled: bool,
+    /// If a checkpoint was let past, the graves that it has passed.
+    pub passed: Option<Vec<Grave>>,
+}
+
+/// It only tries the lock, which a worker that is stuck may hold.
+pub fn look_after_checkpoint() -> Option<Look> {
     let mut shared = MEMORY.get().shared.try_lock()?;
     let (graveyard, now) = (&mut shared.graveyard, process::now());
     note_look(graveyard, now);
-    Some((graveyard.is_stalled(now), graveyard.look_after_checkpoint(now, &settings::current())))
+    // The worker has set memory aside for its graves.
+    let bytes = if bgworker::is_our_worker() {
+        0
+    } else {
+        graveyard.grave_count() * 8 * size_of::<Grave>()
+    };
+    let _memory = memory::set_aside(bytes).ok()?;
+    let passed = graveyard.look_after_checkpoint(now, &settings::current());
+    Some(Look { is_stalled: graveyard.is_stalled(now), passed })
 }
 
 /// Anyone may look.
@@ -125,37 +149,36 @@ pub fn end_graves(change: impl FnOnce(&mut Graveyard<Delayer>) -> Vec<SlotId>) {
     logged.iter().for_each(history::Entry::log_freed);
 }
 
-fn deferred(graves: &[Grave], labels: &[Label]) -> Drops {
-    let is_logged = settings::is_logged_for_size(graves.iter().map(|grave| grave.bytes).sum());
-    Drops::new(graves, labels, history::DEFERRED, is_logged)
-}
-
 /// For drops that are left to core.
-pub fn add_to_history(drops: &Drops, graves: &[Grave]) {
-    _ = lock().history.add(drops, graves);
+pub fn add_to_history(drops: &mut Drops) {
+    _ = lock().history.add(drops, false);
 }
 
-/// Takes all of a transaction's graves, or none.
+/// Whether the graveyard would take these graves now.
+pub fn check(offer: &Offer) -> Result<(), Fallback> {
+    lock().graveyard.check(offer, process::now(), &settings::current())
+}
+
+/// Takes all of a transaction's graves, or none. `drops` describes the same graves.
 ///
 /// # Safety
 /// The worker will discard their buffers and files, under the contract of `Dropped::new`.
-pub unsafe fn admit(offer: &Offer, labels: &[Label], record: Record) -> Result<(), Fallback> {
-    let drops = deferred(offer.graves(), labels);
+pub unsafe fn admit(offer: &Offer, drops: &mut Drops, record: Record) -> Result<(), Fallback> {
     let mut shared = lock();
     let now = process::now();
     let ids = shared.graveyard.admit(offer, record, now, &settings::current())?;
     note_new_work(&shared.graveyard, now);
-    shared.label(&ids, offer.graves(), labels, &drops);
+    shared.label(&ids, drops);
     Ok(())
 }
 
 /// Takes graves of which only files in the trash are left. Returns them all if it cannot.
-pub fn admit_reaped(graves: &[Grave], labels: &[Label]) -> Vec<Grave> {
-    let (drops, now) = (deferred(graves, labels), process::now());
+pub fn admit_reaped(graves: &[Grave], label: Label) -> Vec<Grave> {
+    let (mut drops, now) = (Drops::new(graves, |_| label, history::DEFERRED), process::now());
     let mut shared = lock();
     let Some(ids) = shared.graveyard.admit_reaped(graves, now) else { return graves.to_vec() };
     note_new_work(&shared.graveyard, now);
-    shared.label(&ids, graves, labels, &drops);
+    shared.label(&ids, &mut drops);
     Vec::new()
 }
 
@@ -172,7 +195,7 @@ pub fn set_paused(paused: bool) {
 }
 
 /// Copies are taken a few at a time, so that no commit waits long for the lock.
-const AT_A_TIME: usize = 512;
+const AT_A_TIME: usize = 128;
 
 pub fn graves() -> impl Iterator<Item = (Grave, Label)> {
     let copy = |first| {
