@@ -6,8 +6,8 @@ guard power_cuts::through_keeping_publishing_and_expiry crates/disk/src/kept/pub
     let stat' 'let stat'
 guard prepared::another_connection_commits_and_a_standby_without_the_library_follows src/drop/prepared.rs \
     'clog::did_commit(xid) == Some(true)' 'xid == 0'
-guard prepared::a_prepare_that_fails_and_another_database_s_commit_delete_nothing src/drop/prepared.rs \
-    'delete.locator.database == database && delete.claimed_by == 0' 'delete.claimed_by == 0'
+guard prepared::a_prepare_that_fails_and_another_database_s_commit_delete_nothing \
+    crates/graveyard/src/prepared.rs 'self.locator.database == database &&' '(database > 0) &&'
 guard prepared::it_waits_for_a_synchronous_standby_only_once src/drop/prepared.rs \
     'xact::commit_locally();' ''
 guard undo::restoring::it_hurries_a_paused_worker_and_leaves_the_kept_table_as_it_was src/undo/claimant.rs \

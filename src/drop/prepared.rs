@@ -5,6 +5,7 @@
 //! The list is never written to disk: in a restored copy its ids may mean other transactions.
 
 use graveyard::fallback::{self, Fallback};
+use graveyard::prepared::{Delete, PreparedDeletes};
 
 use super::{labels, outcome, readers};
 use crate::events::event::Event;
@@ -21,22 +22,8 @@ use crate::pg::utils::local::Local;
 use crate::pg::utils::{miscinit, process};
 use crate::{fault, settings};
 
-#[derive(Clone, Copy)]
-struct Delete {
-    locator: Locator,
-    /// With the id of the prepared transaction.
-    label: Label,
-    /// The backend whose running transaction has taken it over, or 0.
-    claimed_by: i32,
-}
-
-struct Deletes {
-    all: &'static mut [Delete],
-    len: usize,
-}
-
-static DELETES: Region<Locked<Deletes>> =
-    Region::new(c"lazy_drop prepared", || room_for::<Delete>(capacity()));
+static DELETES: Region<Locked<PreparedDeletes<Label>>> =
+    Region::new(c"lazy_drop prepared", || room_for::<Delete<Label>>(capacity()));
 /// This transaction has added deletes under this id, or has claimed some.
 static ADDED: Local<Option<u64>> = Local::new(None);
 static CLAIMED: Local<bool> = Local::new(false);
@@ -45,23 +32,8 @@ fn capacity() -> usize {
     if xact::can_be_prepared() { settings::max_graves().div_ceil(4) } else { 0 }
 }
 
-fn lock() -> Guard<'static, Deletes> {
+fn lock() -> Guard<'static, PreparedDeletes<Label>> {
     DELETES.get().lock()
-}
-
-impl Deletes {
-    fn used(&mut self) -> &mut [Delete] {
-        &mut self.all[..self.len]
-    }
-
-    fn remove(&mut self, goes: impl Fn(&Delete) -> bool) {
-        for index in (0..self.len).rev() {
-            if goes(&self.all[index]) {
-                self.len -= 1;
-                self.all[index] = self.all[self.len];
-            }
-        }
-    }
 }
 
 #[inline(always)]
@@ -83,18 +55,16 @@ pub fn on(event: Event) {
         Event::Committed | Event::Aborted => end(matches!(event, Event::Committed)),
         Event::TransactionOver => ADDED.with(|added| *added = None),
         // What an earlier database with this OID has left must not be deleted from this one.
-        Event::DatabaseCreated(database) => {
-            lock().remove(|delete| delete.locator.database == database.to_u32())
-        }
+        Event::DatabaseCreated(database) => lock().forget_database(database.to_u32()),
         _ => {}
     }
 }
 
 fn create() {
     DELETES.create(|arena| {
-        let unused = Delete { locator: Locator::default(), label: Label::NONE, claimed_by: 0 };
+        let unused = Delete::new(Locator::default(), 0, Label::NONE);
         let all = arena.slice(capacity(), || unused);
-        arena.locked(Deletes { all, len: 0 })
+        arena.locked(PreparedDeletes::new(all))
     });
     process::on_end_of_shared_memory(name_the_lost);
 }
@@ -120,34 +90,28 @@ fn take_off_cores_list() {
 }
 
 fn add(locators: &[Locator]) -> bool {
-    let delete = |&locator| Delete { locator, label: labels::find(locator, true), claimed_by: 0 };
+    let delete = |&locator| {
+        let label = labels::find(locator, true);
+        Delete::new(locator, label.xid, label)
+    };
     let new: Vec<_> = locators.iter().map(delete).collect();
-    ADDED.with(|added| *added = Some(new[0].label.xid));
-    let deletes = &mut *lock();
-    let room = deletes.all.get_mut(deletes.len..deletes.len + new.len());
-    room.map(|room| room.copy_from_slice(&new)).inspect(|()| deletes.len += new.len()).is_some()
+    ADDED.with(|added| *added = Some(new[0].xid));
+    lock().add(&new)
 }
 
 /// Makes the deletes of this database's committed transactions this transaction's own. A name may
 /// have been used again, so it is the ids that are asked.
 fn claim() {
     let database = miscinit::database();
-    let is_free = |delete: &Delete| delete.locator.database == database && delete.claimed_by == 0;
-    let mut xids: Vec<_> = lock()
-        .used()
-        .iter()
-        .filter(|delete| is_free(delete))
-        .map(|delete| delete.label.xid)
-        .collect();
-    xids.sort_unstable();
-    xids.dedup();
-    xids.retain(|&xid| !clog::is_running(xid));
-    if xids.is_empty() {
-        return;
+    let mut committed = Vec::new();
+    let next = |&after: &u64| lock().next_unclaimed(database, after);
+    for xid in std::iter::successors(next(&0), next).filter(|&xid| !clog::is_running(xid)) {
+        if clog::did_commit(xid) == Some(true) {
+            committed.push(xid);
+        } else {
+            lock().forget_transaction(xid);
+        }
     }
-    let (committed, undone): (Vec<_>, Vec<_>) =
-        xids.into_iter().partition(|&xid| clog::did_commit(xid) == Some(true));
-    lock().remove(|delete| undone.contains(&delete.label.xid));
     if committed.is_empty() {
         return;
     }
@@ -155,13 +119,10 @@ fn claim() {
     xact::assign_xid();
     // The client has just waited for its standby, and this record decides nothing of its own.
     xact::commit_locally();
-    let is_wanted = |delete: &&mut Delete| is_free(delete) && committed.contains(&delete.label.xid);
-    let take = |delete: &mut Delete| {
-        delete.claimed_by = process::pid();
-        *delete
-    };
     CLAIMED.with(|claimed| *claimed = true);
-    let claimed: Vec<_> = lock().used().iter_mut().filter(is_wanted).map(take).collect();
+    let claimed = committed
+        .into_iter()
+        .flat_map(|xid| Vec::from_iter(lock().claim(database, xid, process::pid())));
     for Delete { locator, label, .. } in claimed {
         // SAFETY: a transaction that has committed dropped this storage under ACCESS EXCLUSIVE. Its
         // files are all there, so the number is no one else's, and no other backend has claimed it.
@@ -174,13 +135,10 @@ fn claim() {
 #[inline(always)]
 fn end(committed: bool) {
     if let Some(xid) = ADDED.with(Option::take) {
-        lock().remove(|delete| delete.label.xid == xid);
+        lock().forget_transaction(xid);
     }
     if CLAIMED.with(std::mem::take) {
-        let (mut deletes, pid) = (lock(), process::pid());
-        deletes.remove(|delete| committed && delete.claimed_by == pid);
-        let mine = deletes.used().iter_mut().filter(|delete| delete.claimed_by == pid);
-        mine.for_each(|delete| delete.claimed_by = 0);
+        lock().end_claims(process::pid(), committed);
     }
 }
 
@@ -189,8 +147,7 @@ fn name_the_lost() {
     // SAFETY: every other process that could use the list is gone. One may have died in the middle
     // of a change, so only numbers are read, and within the list's bounds.
     let deletes = unsafe { DELETES.get().without_lock() };
-    let mut lost: Vec<_> =
-        deletes.all.iter().take(deletes.len).map(|one| (one.label.xid, one.locator)).collect();
+    let mut lost: Vec<_> = deletes.iter().map(|one| (one.xid, one.locator)).collect();
     lost.sort_by_key(|&(xid, _)| xid);
     for same in lost.chunk_by(|one, other| one.0 == other.0) {
         let paths: Vec<_> =

@@ -14,10 +14,9 @@ use disk::kept::publish::{self, Published, Removed, Withdrawn};
 use disk::links;
 use disk::threads::{self, Job, Lane};
 use graveyard::grave::Grave;
+use graveyard::keeping::ledger::{Entry, Ledger};
 use graveyard::pending;
 use graveyard::planner::TICK;
-use graveyard::room::{FillMeter, Load, Room};
-use kept::ledger::{Entry, Ledger};
 
 use super::folder;
 use super::listing::label;
@@ -39,11 +38,9 @@ const MOST_TABLES: usize = 10_000;
 #[derive(Default)]
 struct Keeper {
     ledger: Ledger,
-    unpublished: BTreeSet<u64>,
     publishing: Option<Job<Published>>,
     /// Each with the reason for a warning, if they go before their time.
     withdrawing: Vec<(Job<Withdrawn>, Option<String>)>,
-    filling: BTreeMap<u64, FillMeter>,
     purges_seen: u64,
 }
 
@@ -185,30 +182,22 @@ impl Keeper {
         let device = fs::metadata(&files.directory).map_or(0, |directory| directory.dev());
         let bytes = segments.iter().map(|(_, file)| file.len()).sum();
         self.ledger.insert(Entry { id, tablespace, database, device, bytes, kept_until: None });
-        self.unpublished.insert(id);
     }
 
     /// Returns whether a publication is running.
     fn publish(&mut self) -> bool {
-        if self.publishing.is_some() || self.unpublished.is_empty() {
+        if self.publishing.is_some() || !self.ledger.has_unpublished() {
             return self.publishing.is_some();
         }
-        // A table's other heap may wait for a later round.
         let unreaped = shared::graves().filter(|(grave, _)| !grave.is_reaped());
-        let incomplete: BTreeSet<_> =
-            unreaped.filter_map(|(grave, _)| Some(grave.claim?.id.get())).collect();
-        let ready = &self.unpublished - &incomplete;
+        let unreaped = unreaped.filter_map(|(grave, _)| Some(grave.claim?.id.get()));
+        let ready = self.ledger.ready_to_publish(unreaped.collect());
         let with_home = |entry: &Entry| {
             let home =
                 Locator { tablespace: entry.tablespace, database: entry.database, number: 0 };
             (files_of(entry), smgr::directory(home))
         };
-        let tables: Vec<_> = self
-            .ledger
-            .entries()
-            .filter(|entry| ready.contains(&entry.id))
-            .map(with_home)
-            .collect();
+        let tables: Vec<_> = ready.iter().map(with_home).collect();
         if !tables.is_empty() {
             fault::point("undo_publishing");
             // In recovery there are only tables that were published before.
@@ -219,7 +208,7 @@ impl Keeper {
             };
             self.publishing = Some(threads::start(Lane::Publish, order));
         }
-        self.unpublished.retain(|id| !ready.contains(id));
+        ready.iter().for_each(|entry| self.ledger.note_publishing(entry.id));
         self.publishing.is_some()
     }
 
@@ -274,20 +263,13 @@ impl Keeper {
         for volume in self.ledger.volumes() {
             let read = || Ok(space::read(&folder::directory(volume.tablespace))?.1);
             let Ok(room) = space::room_on(volume.device, read) else { continue };
-            let filling = self.filling.entry(volume.device).or_default();
-            filling.note(process::now(), room.free);
-            // The graves give way first, and their space is as good as back.
-            let (coming, fill_rate) =
-                (pending::load(&pending, volume.device).pending, filling.rate);
-            let shortage = |taken: u64, kept| {
-                let room = Room { free: room.free + coming + taken, ..room };
-                room.shortage(Load { pending: kept, fill_rate }, &settings)
-            };
-            let Some(found) = shortage(0, volume.bytes) else { continue };
-            let why = graveyard::fallback::Fallback::from(found).reason().to_owned();
-            let given_up =
-                self.ledger.take_for_room(&volume, |taken, kept| shortage(taken, kept).is_none());
-            self.withdraw(given_up.iter().map(files_of).collect(), Some(why));
+            let in_graves = pending::load(&pending, volume.device).pending;
+            let taken =
+                self.ledger.take_for_room(&volume, room, in_graves, process::now(), &settings);
+            if let Some((shortage, tables)) = taken {
+                let why = graveyard::fallback::Fallback::from(shortage).reason();
+                self.withdraw(tables.iter().map(files_of).collect(), Some(why.into()));
+            }
         }
     }
 

@@ -8,7 +8,6 @@
 pub mod description;
 pub mod format;
 pub mod history;
-pub mod ledger;
 pub mod page;
 pub mod toast;
 pub mod tuple;
