@@ -6,6 +6,7 @@
 
 use graveyard::fallback::{self, Fallback};
 use graveyard::prepared::{Delete, PreparedDeletes};
+use memory::{TryCollect, TryPush};
 
 use super::{labels, outcome, readers};
 use crate::events::event::Event;
@@ -19,14 +20,20 @@ use crate::pg::storage::{bufmgr, smgr};
 use crate::pg::utility::Statement;
 use crate::pg::utils::elog::{Report, contain};
 use crate::pg::utils::local::Local;
+use crate::pg::utils::mcxt::OrRaise;
 use crate::pg::utils::{miscinit, process};
 use crate::{fault, settings};
 
 static DELETES: Region<Locked<PreparedDeletes<Label>>> =
     Region::new(c"lazy_drop prepared", || room_for::<Delete<Label>>(capacity()));
+/// Where the list's entries lie, in the postmaster's own memory.
+static PLACES: Local<Option<*const [Delete<Label>]>> = Local::new(None);
 /// This transaction has added deletes under this id, or has claimed some.
 static ADDED: Local<Option<u64>> = Local::new(None);
 static CLAIMED: Local<bool> = Local::new(false);
+
+const ORPHANS_HINT: &str =
+    "Once it has committed, lazy_drop.orphans() lists them, and lazy_drop.reclaim() frees them.";
 
 fn capacity() -> usize {
     if xact::can_be_prepared() { settings::max_graves().div_ceil(4) } else { 0 }
@@ -64,6 +71,7 @@ fn create() {
     DELETES.create(|arena| {
         let unused = Delete::new(Locator::default(), 0, Label::NONE);
         let all = arena.slice(capacity(), || unused);
+        PLACES.with(|places| *places = Some(&raw const *all));
         arena.locked(PreparedDeletes::new(all))
     });
     process::on_end_of_shared_memory(name_the_lost);
@@ -94,7 +102,7 @@ fn add(locators: &[Locator]) -> bool {
         let label = labels::find(locator, true);
         Delete::new(locator, label.xid, label)
     };
-    let new: Vec<_> = locators.iter().map(delete).collect();
+    let Ok(new) = locators.iter().map(delete).try_collect_vec() else { return false };
     ADDED.with(|added| *added = Some(new[0].xid));
     lock().add(&new)
 }
@@ -107,7 +115,7 @@ fn claim() {
     let next = |&after: &u64| lock().next_unclaimed(database, after);
     for xid in std::iter::successors(next(&0), next).filter(|&xid| !clog::is_running(xid)) {
         if clog::did_commit(xid) == Some(true) {
-            committed.push(xid);
+            committed.try_push(xid).or_raise();
         } else {
             lock().forget_transaction(xid);
         }
@@ -120,9 +128,15 @@ fn claim() {
     // The client has just waited for its standby, and this record decides nothing of its own.
     xact::commit_locally();
     CLAIMED.with(|claimed| *claimed = true);
-    let claimed = committed
-        .into_iter()
-        .flat_map(|xid| Vec::from_iter(lock().claim(database, xid, process::pid())));
+    let mut claimed = Vec::new();
+    for xid in committed {
+        let mut deletes = lock();
+        let count = deletes.iter().filter(|delete| delete.xid == xid).count();
+        // What finds no memory stays for the next COMMIT PREPARED.
+        if memory::try_reserve(|| claimed.try_reserve(count)).is_ok() {
+            claimed.extend(deletes.claim(database, xid, process::pid()));
+        }
+    }
     for Delete { locator, label, .. } in claimed {
         // SAFETY: a transaction that has committed dropped this storage under ACCESS EXCLUSIVE. Its
         // files are all there, so the number is no one else's, and no other backend has claimed it.
@@ -142,25 +156,41 @@ fn end(committed: bool) {
     }
 }
 
-/// In the postmaster, after a shutdown or a crash.
+/// Every delete that is remembered, claimed or not. `visit` runs under the list's lock.
+pub fn for_each_remembered(visit: &mut dyn FnMut(Locator)) {
+    lock().iter().for_each(|delete| visit(delete.locator));
+}
+
+/// In the postmaster, after a shutdown or a crash. A process that has crashed may have written anything
+/// anywhere in shared memory. So only numbers are read there, at the places that the postmaster noted.
 fn name_the_lost() {
-    // SAFETY: every other process that could use the list is gone. One may have died in the middle
-    // of a change, so only numbers are read, and within the list's bounds.
-    let deletes = unsafe { DELETES.get().without_lock() };
-    let mut lost: Vec<_> = deletes.iter().map(|one| (one.xid, one.locator)).collect();
-    lost.sort_by_key(|&(xid, _)| xid);
-    for same in lost.chunk_by(|one, other| one.0 == other.0) {
-        let paths: Vec<_> =
-            same.iter().map(|one| smgr::path(one.1).display().to_string()).collect();
-        Report::new(format!(
-            "lazy_drop will not free what prepared transaction {} drops",
-            same[0].0
-        ))
-        .detail(format!(
-            "If it commits, these relations may stay as orphans: {}.",
-            paths.join(", ")
-        ))
-        .hint("The manual's page on safety has a query that finds orphans.")
-        .warn();
+    const PATHS_PER_WARNING: usize = 1000;
+    let Some(places) = PLACES.with(Option::take) else { return };
+    let read = |index| {
+        // SAFETY: the place is within the array, which no other process uses any more, and any bits
+        // are valid in these two fields.
+        unsafe {
+            let place = places.cast::<Delete<Label>>().add(index);
+            ((*place).xid, (*place).locator)
+        }
+    };
+    let Ok(mut lost) = (0..places.len()).map(read).filter(|&(xid, _)| xid != 0).try_collect_vec()
+    else {
+        return Report::new("lazy_drop will not free what prepared transactions drop")
+            .hint(ORPHANS_HINT)
+            .warn();
+    };
+    lost.sort_unstable_by_key(|&(xid, _)| xid);
+    let by_transaction = lost.chunk_by(|(one, _), (other, _)| one == other);
+    for deletes in by_transaction.flat_map(|deletes| deletes.chunks(PATHS_PER_WARNING)) {
+        let (xid, _) = deletes[0];
+        let paths = deletes.iter().map(|&(_, locator)| smgr::path(locator).display().to_string());
+        Report::new(format!("lazy_drop will not free what prepared transaction {xid} drops"))
+            .detail(format!(
+                "If it commits, these relations may stay as orphans: {}.",
+                Vec::from_iter(paths).join(", ")
+            ))
+            .hint(ORPHANS_HINT)
+            .warn();
     }
 }

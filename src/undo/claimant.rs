@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
+use graveyard::fallback::Fallback;
 use graveyard::grave::Grave;
 use pgrx::pg_sys::ForkNumber::MAIN_FORKNUM;
 
-use super::{folder, keeper, transaction, write_buffer};
+use super::{folder, giving_up, keeper, put_aside, transaction, write_buffer};
+use crate::pg::Lsn;
 use crate::pg::storage::bufmgr::Tag;
 use crate::pg::storage::dropped::Swept;
 use crate::storage::claims::{Claimant, Saved};
@@ -21,6 +23,15 @@ impl Claimant for Undo {
         transaction::mark_kept(graves)
     }
 
+    unsafe fn take_without_worker(
+        &self,
+        graves: Vec<Grave>,
+        record_end: Lsn,
+    ) -> Result<(), Fallback> {
+        // SAFETY: by the caller's promise.
+        unsafe { put_aside::before_core_deletes(graves, record_end) }
+    }
+
     fn after_hand_over(&self, refusal: Option<&str>) {
         transaction::after_hand_over(refusal)
     }
@@ -32,14 +43,16 @@ impl Claimant for Undo {
         match write_buffer::write(buffer, tag) {
             Ok(()) => Saved::Written,
             Err(error) => {
-                keeper::give_up(grave, &error);
+                if let Some(claim) = grave.claim {
+                    giving_up::give_up(&put_aside::files_of(grave, claim), &error);
+                }
                 Saved::GivenUp
             }
         }
     }
 
     fn take_files(&self, swept: &Swept, grave: Grave) -> Grave {
-        keeper::put_aside(swept, grave)
+        put_aside::take_main_fork(swept, grave)
     }
 
     fn bytes_held(&self, tablespace: u32) -> u64 {

@@ -1,18 +1,20 @@
-//! Finding this database's kept tables, for the view `kept` and for the functions.
+//! Finding a kept table for the functions that take its id, and naming it.
 
-use disk::kept::files::Files;
+use std::io::{self, ErrorKind};
+
+use disk::kept::files::{Files, Head};
+use disk::kept::listing::Found;
 use kept::description::{Description, Name, TableName};
-use kept::format;
 use pgrx::PgSqlErrorCode::{self, ERRCODE_INSUFFICIENT_PRIVILEGE, ERRCODE_UNDEFINED_OBJECT};
-use pgrx::pg_sys::Datum;
 
-use super::folder::{self, Found};
+use super::folder;
 use crate::monitoring::label::{Cause, Label, Names};
 use crate::pg::access::{clog, xlog};
 use crate::pg::catalog::name::{self, QualifiedName};
+use crate::pg::storage::smgr;
 use crate::pg::utils::elog::Report;
-use crate::pg::utils::fmgr::{Call, Text, Timestamp, Xid, foreign_text};
-use crate::pg::utils::{miscinit, process};
+use crate::pg::utils::fmgr::{Text, foreign_text};
+use crate::pg::utils::miscinit;
 
 /// A name from a file may be in any encoding, and is checked before it is shown.
 const ANY_ENCODING: u8 = pgrx::pg_sys::pg_enc::PG_SQL_ASCII as u8;
@@ -37,69 +39,48 @@ pub fn label(description: Option<&Description>, cause: Cause) -> Label {
     Label { cause, names, role: 0, xid: description.map_or(0, |description| description.xid) }
 }
 
-/// The tables of this database, as far as their names tell.
-pub fn all() -> Vec<Found> {
-    let mut all = folder::find_all();
-    all.retain(|Found { files, is_published, is_described, .. }| {
-        files.database == miscinit::database()
-            && (*is_published || *is_described && folder::is_from_this_run(files))
-    });
-    all.sort_by_key(|found| found.files.id);
-    all
+/// As far as the names of its files tell.
+pub fn may_be_restored(found: &Found) -> bool {
+    found.is_published || found.is_described && folder::may_be_published(found.table)
 }
 
 /// An unpublished description is written before its transaction commits.
-pub fn has_committed(description: &Description) -> bool {
-    description.xid < clog::next_xid()
-        && !clog::is_running(description.xid)
-        && clog::did_commit(description.xid) == Some(true)
+pub fn has_committed(head: &Head) -> bool {
+    head.is_published
+        || head.description.as_ref().is_some_and(|&Description { xid, .. }| {
+            xid < clog::next_xid() && !clog::is_running(xid) && clog::did_commit(xid) == Some(true)
+        })
 }
 
-pub fn kept_rows(call: Call) -> Result<Datum, Report> {
-    let mut rows = call.rows();
-    for Found { files, .. } in all() {
-        process::check_for_interrupts();
-        let Ok((bytes, is_published)) = files.read_description() else { continue };
-        let table = format::description(&bytes).ok();
-        if !is_published && !table.as_ref().is_some_and(has_committed) {
-            continue;
+/// Looks for the table's description in each tablespace, without listing a folder.
+fn find(id: u64) -> Result<Option<(Files, Head)>, Report> {
+    for tablespace in smgr::tablespaces() {
+        let files = folder::files(tablespace, miscinit::database(), id);
+        match files.read_head() {
+            Ok(head) => {
+                let is_whole = head.is_published || folder::may_be_published(files.table());
+                return Ok((is_whole && has_committed(&head)).then_some((files, head)));
+            }
+            // A tablespace that cannot be read must not hide the tables of the others.
+            Err(_) if !files.unpublished().exists() && !files.published().exists() => {}
+            Err(error) => return Err(unreadable(&files, &error)),
         }
-        // A damaged one still shows its id, for `purge`.
-        let table = table.as_ref();
-        rows.add(&[
-            ("id", files.id.into()),
-            ("schema", table.map(|table| text(&table.table.schema)).into()),
-            ("table_name", table.map(|table| text(&table.table.name)).into()),
-            (
-                "partition_root",
-                table
-                    .and_then(|table| table.partition_root.as_ref())
-                    .map(|root| Text(quoted(root)))
-                    .into(),
-            ),
-            ("cause", table.and_then(|table| table.cause.as_ref()).map(text).into()),
-            ("role", table.map(|table| text(&table.role)).into()),
-            ("xid", table.map(|table| Xid(table.xid)).into()),
-            ("dropped_at", table.map(|table| Timestamp(table.dropped_at)).into()),
-            ("kept_until", table.map(|table| Timestamp(table.kept_until)).into()),
-            ("bytes", table.map(Description::bytes).into()),
-        ]);
     }
-    Ok(Datum::null())
+    Ok(None)
 }
 
-/// A kept table that the user may restore or purge: a superuser, or a member of its former owner.
-pub fn find_own(all: &[Found], id: Option<i64>) -> Result<Files, Report> {
-    let found = all.iter().find(|found| Some(found.files.id as i64) == id);
-    let files = &found.ok_or_else(|| missing(id))?.files;
-    let (bytes, is_published) = files.read_description().map_err(|error| match error.kind() {
-        std::io::ErrorKind::NotFound => missing(id),
-        _ => Report::for_file("read file", &files.published(), &error),
-    })?;
-    let description = format::description(&bytes).ok();
-    if !is_published && !description.as_ref().is_some_and(has_committed) {
-        return Err(missing(id));
+pub fn unreadable(files: &Files, error: &io::Error) -> Report {
+    match error.kind() {
+        ErrorKind::NotFound => missing(Some(files.id as i64)),
+        _ => Report::for_file("read file", &files.published(), error),
     }
+}
+
+/// A kept table of this database that the user may restore or purge: a superuser, or a member of its
+/// former owner.
+pub fn find_own(id: Option<i64>) -> Result<Files, Report> {
+    let number = id.and_then(|id| u64::try_from(id).ok()).ok_or_else(|| missing(id))?;
+    let (files, Head { description, .. }) = find(number)?.ok_or_else(|| missing(id))?;
     // In another cluster's file, the owner's OID means someone else.
     let is_owner = |table: &Description| {
         table.system_identifier == xlog::system_identifier()
@@ -112,7 +93,7 @@ pub fn find_own(all: &[Found], id: Option<i64>) -> Result<Files, Report> {
         ))
         .code(ERRCODE_INSUFFICIENT_PRIVILEGE));
     }
-    Ok(files.clone())
+    Ok(files)
 }
 
 pub fn missing(id: Option<i64>) -> Report {

@@ -1,31 +1,42 @@
 //! `lazy_drop.keep_for`: the heaps that a DROP or TRUNCATE removes are put aside, and can be restored.
 //!
-//! The backend describes a table before its commit (`transaction`), the worker puts its files aside
-//! and publishes them (`keeper`), and `restore` reads them. The folder is the only ledger (`folder`).
+//! The backend describes a table before its commit (`transaction`), its files are moved (`put_aside`),
+//! the worker publishes them and later gives them up (`keeper`), and `restore` reads them, under a pin
+//! (`pins`). The folder is the only lasting record (`folder`).
 
+mod board;
 mod bytes;
 mod catalog_rows;
 mod claimant;
 mod columns;
 mod describe;
+mod extending;
 mod fingerprint;
 mod folder;
+mod full_disks;
+mod giving_up;
 mod keeper;
 mod listing;
 mod multixact;
 mod new_table;
+mod pins;
 mod purging;
+mod put_aside;
 mod reader;
 mod restoring;
+mod room;
 mod settings;
 mod sorted_file;
 mod timeline;
 mod transaction;
+mod views;
 mod write_buffer;
 
-pub use self::listing::kept_rows;
+pub use self::extending::keep_longer;
+pub use self::full_disks::note_full_disk;
 pub use self::purging::purge;
 pub use self::restoring::{restore, restore_many};
+pub use self::views::{kept_by_database_rows, kept_rows};
 use crate::events::event::Event;
 use crate::storage::claims;
 
@@ -37,6 +48,9 @@ pub fn install() {
 #[inline(always)]
 pub fn on(event: Event) {
     folder::on(event);
+    board::on(event);
+    full_disks::on(event);
+    pins::on(event);
     transaction::on(event);
     purging::on(event);
     match event {

@@ -69,9 +69,7 @@ fn the_client_is_warned_of_each_table_that_is_not_kept() {
         );
         db.run("DROP ACCESS METHOD IF EXISTS other; CREATE ACCESS METHOD other TYPE TABLE HANDLER heap_tableam_handler");
         db.drain();
-        let said =
-            String::from_utf8(db.client("psql").args(["-Xqc", sql]).output().unwrap().stderr)
-                .unwrap();
+        let said = said_to_client(&db, &[sql]);
         assert!(
             said.starts_with("WARNING:  lazy_drop does not keep table public.t because ")
                 && said.contains(why),
@@ -95,9 +93,14 @@ fn only_purge_or_its_time_ends_a_kept_table() {
     let mut session = db.connect();
     assert_restores(&mut session, first, &rows);
     db.drain();
-    let shown = "SELECT kept_bytes = (SELECT sum(bytes) FROM lazy_drop.kept) AND pending_bytes = 0
-                 FROM lazy_drop.volumes WHERE tablespace = 'pg_default'";
-    assert!(session.holds(shown) && db.stat("bytes_waiting") == 0);
+    let descriptions =
+        kept_files(&db).into_iter().filter(|file| file.extension().unwrap() == "table");
+    let described: u64 = descriptions.map(|file| file.metadata().unwrap().len()).sum();
+    let shown = format!(
+        "SELECT kept_bytes = {described} + (SELECT sum(bytes) FROM lazy_drop.kept) AND pending_bytes = 0
+         FROM lazy_drop.volumes WHERE tablespace = 'pg_default'"
+    );
+    assert!(described > 0 && session.holds(&shown) && db.stat("bytes_waiting") == 0);
 
     sync_files(&db);
     let purge = format!("SELECT lazy_drop.purge({second})");
@@ -159,7 +162,10 @@ fn a_database_or_tablespace_takes_its_kept_tables_along_unless_its_drop_fails() 
     db.connect().error("DROP DATABASE app");
     assert_restores(&mut app, id, &rows);
     drop((app, linked));
-    db.run("DROP DATABASE app (FORCE)");
+    assert_eq!(
+        said_to_client(&db, &["DROP DATABASE app (FORCE)"]),
+        "WARNING:  lazy_drop has purged 1 kept table with the database\n"
+    );
     assert!(kept_files(&db).is_empty());
 
     let mut session = db.connect();
@@ -181,6 +187,89 @@ fn a_database_or_tablespace_takes_its_kept_tables_along_unless_its_drop_fails() 
     assert!(
         kept(&mut session).is_empty() && db.home().join("space").read_dir().unwrap().count() == 0
     );
+    db.check_with(Tolerate::warnings(&["purged 1 kept table"]));
+}
+
+#[test]
+fn the_worker_makes_no_folder_in_a_tablespace_that_is_being_dropped() {
+    let db = cluster().start();
+    create_tablespace(&db, "space");
+    let mut session = db.connect();
+    session.run("SET default_tablespace = space");
+    let (id, rows) = keep_rich(&mut session, "t");
+    assert_restores(&mut session, id, &rows);
+    db.drain();
+    // The worker follows up a purge just as core has removed the first of the tablespace's folders.
+    let withdrawn = db.stop_at("undo_withdrawn");
+    session.run(&format!("SELECT lazy_drop.purge({id})"));
+    withdrawn.reached();
+    let version = db.home().join("space").read_dir().unwrap().next().unwrap().unwrap().path();
+    std::fs::remove_dir_all(version.join("pgsql_tmp")).unwrap();
+    withdrawn.release();
+    wait_for_an_expiry(&db);
+    assert!(!version.join("pgsql_tmp").exists());
+
+    // It is in the middle of an expiry when the statement begins.
+    let withdrawn = db.stop_at("undo_withdrawn");
+    session.run("CREATE TABLE t AS SELECT 1");
+    session.run("SET lazy_drop.keep_for = '500ms'; DROP TABLE t");
+    withdrawn.reached();
+    let drop = session.spawn("DROP TABLESPACE space");
+    withdrawn.release();
+    drop.finish().unwrap();
+    assert!(!version.exists());
+    db.check();
+}
+
+#[test]
+fn keep_longer_stops_the_clock_and_every_database_shows_in_one_view() {
+    let mut db = cluster().start();
+    db.connect().run_each(&["CREATE DATABASE app", "CREATE ROLE stranger"]);
+    let mut app = db.connect_to("app");
+    app.run("CREATE EXTENSION lazy_drop; SET lazy_drop.keep_for = '1ms'");
+    // The worker knows the first time already.
+    let published = db.stop_at("undo_published");
+    let (id, rows) = keep_rich(&mut app, "t");
+    published.reached();
+    let extend = |duration: &str| format!("SELECT lazy_drop.keep_longer({id}, {duration})");
+    assert!(app.holds(&format!("{} - now() BETWEEN '2h' AND '2h 1min'", extend("'2 hours'"))));
+    let until: String = app.value("SELECT kept_until FROM lazy_drop.kept");
+    for shorter in ["'1 min'", "'-1 day'"] {
+        assert_eq!(app.value::<String>(&extend(shorter)), until);
+    }
+    for (sql, code) in [
+        (extend("'7 days 1 min'"), "22023"),
+        (extend("NULL"), "22023"),
+        ("SELECT lazy_drop.keep_longer(1, '1h')".into(), "42704"),
+        (format!("BEGIN READ ONLY; {}", extend("'3h'")), "25006"),
+        (format!("SET ROLE stranger; {}", extend("'3h'")), "42501"),
+        (
+            format!(
+                "GRANT EXECUTE ON FUNCTION lazy_drop.keep_longer TO PUBLIC; SET ROLE stranger; {}",
+                extend("'3h'")
+            ),
+            "42501",
+        ),
+    ] {
+        assert_eq!(db.connect_to("app").error(&sql).code, code, "{sql}");
+    }
+    published.release();
+    wait_for_an_expiry(&db);
+    let bytes: u64 = app.value("SELECT bytes FROM lazy_drop.kept");
+    db.restart(Shutdown::Fast);
+    wait_for_an_expiry(&db);
+    assert_eq!(
+        db.connect().run("SET ROLE pg_monitor; TABLE lazy_drop.kept_by_database"),
+        [format!("app|1|{bytes}|{until}")]
+    );
+    assert_eq!(
+        db.connect().error("SET ROLE stranger; TABLE lazy_drop.kept_by_database").code,
+        "42501"
+    );
+    let mut app = db.connect_to("app");
+    assert_restores(&mut app, id, &rows);
+    app.run(&format!("{}; SELECT lazy_drop.purge({id})", extend("'7 days'")));
+    wait_until("the folder is empty", || kept_files(&db).is_empty());
     db.check();
 }
 
@@ -236,15 +325,13 @@ fn a_folder_that_cannot_be_listed_loses_no_table() {
     let mut session = db.connect();
     let [(purged, _), (id, rows)] = ["a", "b"].map(|name| keep_rich(&mut session, name));
     wait_until_published(&db);
-    let chmod =
-        |mode| harness::run(std::process::Command::new("chmod").arg(mode).arg(kept_folder(&db)));
     let frozen = Frozen::new(&db, "lazy_drop worker");
     session.run(&format!("SELECT lazy_drop.purge({purged})"));
     let withdrawn = db.stop_at("undo_withdrawn");
-    chmod("300");
+    chmod("300", &kept_folder(&db));
     drop(frozen);
     withdrawn.reached();
-    chmod("700");
+    chmod("700", &kept_folder(&db));
     withdrawn.release();
     assert_restores(&mut session, id, &rows);
     db.check();

@@ -2,7 +2,10 @@
 
 pub mod crashes;
 mod damage;
+mod fallbacks;
+mod hosts;
 mod keeping;
+mod pins;
 mod random;
 mod restoring;
 
@@ -52,6 +55,30 @@ pub fn assert_restores(session: &mut Session, id: u64, expected: &str) {
     session.run(&format!("BEGIN; {}", restore_sql(id)));
     assert_eq!(digest(session, "restored"), expected);
     session.run("ROLLBACK");
+}
+
+/// What psql prints of the server's warnings and errors, for statements in one connection.
+fn said_to_client(db: &Cluster, statements: &[&str]) -> String {
+    let commands = statements.iter().flat_map(|sql| ["-c", sql]);
+    String::from_utf8(db.client("psql").arg("-Xq").args(commands).output().unwrap().stderr).unwrap()
+}
+
+fn kept_names(db: &Cluster) -> Vec<String> {
+    db.connect().run("SELECT table_name FROM lazy_drop.kept ORDER BY id")
+}
+
+/// Returns once the worker has let a table expire that was dropped after this call began.
+fn wait_for_an_expiry(db: &Cluster) {
+    let name = format!("brief_{}", fastrand::u32(..));
+    db.run(&format!("CREATE TABLE {name} AS SELECT 1"));
+    db.run(&format!("SET lazy_drop.keep_for = '1ms'; DROP TABLE {name}"));
+    db.wait_for(&format!(
+        "SELECT count(*) = 1 FROM lazy_drop.history WHERE table_name = '{name}' AND cause = 'expiry'"
+    ));
+}
+
+fn chmod(mode: &str, path: &std::path::Path) {
+    harness::run(std::process::Command::new("chmod").arg(mode).arg(path));
 }
 
 /// Those of the default tablespace.

@@ -1,170 +1,304 @@
-//! The worker's list of kept tables, and which of them must go.
+//! The worker's list of kept tables: which to publish next, and which must go.
+//!
+//! Only [`Ledger::note`] allocates in proportion to the tables, and it can fail. Each decision makes a
+//! few passes over the list, and deals with up to [`BATCH`] tables.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BinaryHeap, HashMap, TryReserveError};
 use std::time::Duration;
 
-use crate::room::{FillMeter, Load, Room, Shortage};
+use super::holds::Holds;
+use super::pressure::{AtStake, Reading, Watch};
+use super::table::{BATCH, Size, Table};
+use crate::room::Shortage;
 use crate::settings::Settings;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Entry {
-    pub id: u64,
-    pub tablespace: u32,
-    pub database: u32,
-    pub device: u64,
-    pub bytes: u64,
-    /// None until it is published.
-    pub kept_until: Option<i64>,
+/// Each look at the view `kept` reads all of their descriptions.
+pub const MOST_TABLES: usize = 10_000;
+
+/// Why a table is no longer kept.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reason {
+    Expired,
+    /// Its description is gone. Some of its segments may have been put aside after that.
+    Purged,
+    /// Some of its pages were lost, in a crash or because they could not be written or synced.
+    Incomplete,
+    TooMany,
+    Shortage(Shortage),
 }
 
-/// The kept bytes of one file system.
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum State {
+    Unpublished,
+    Publishing,
+    Published {
+        kept_until: i64,
+    },
+    /// It cannot be restored, so no pin keeps it.
+    Lost(Reason),
+}
+
+struct Entry {
+    table: Table,
+    device: u64,
+    size: Size,
+    state: State,
+    /// Both are found anew for each decision.
+    is_pinned: bool,
+    awaits_a_grave: bool,
+}
+
+/// A file system that holds kept tables.
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Volume {
     pub device: u64,
     /// One of its tablespaces.
     pub tablespace: u32,
-    pub bytes: u64,
+    pub kept: Size,
 }
 
-/// Ids rise with time, so the first entry is the oldest.
+#[derive(Clone, Copy, Debug)]
+pub struct Leaving {
+    pub table: Table,
+    pub reason: Reason,
+    device: u64,
+    size: Size,
+}
+
 #[derive(Default)]
+pub struct Decision {
+    /// These are off the list, and can get no pin until [`Holds::end_leaving`].
+    pub leaving: Vec<Leaving>,
+    /// The backends whose restores are to be cancelled.
+    pub cancel: Vec<i32>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Clocks {
+    pub monotonic: Duration,
+    /// As `kept_until` counts.
+    pub wall: i64,
+}
+
 pub struct Ledger {
-    entries: BTreeMap<u64, Entry>,
-    unpublished: BTreeSet<u64>,
-    filling: BTreeMap<u64, FillMeter>,
+    entries: HashMap<u64, Entry>,
+    watches: BTreeMap<u64, Watch>,
+    limit: usize,
+}
+
+impl Default for Ledger {
+    fn default() -> Self {
+        Self::with_limit(MOST_TABLES)
+    }
 }
 
 impl Ledger {
+    pub fn with_limit(limit: usize) -> Self {
+        Self { entries: HashMap::new(), watches: BTreeMap::new(), limit }
+    }
+
     pub fn is_empty(&self) -> bool {
         self.entries.is_empty()
     }
 
-    pub fn entries(&self) -> impl Iterator<Item = &Entry> {
-        self.entries.values()
+    pub fn contains(&self, id: u64) -> bool {
+        self.entries.contains_key(&id)
     }
 
-    pub fn insert(&mut self, entry: Entry) {
-        if entry.kept_until.is_none() {
-            self.unpublished.insert(entry.id);
+    /// Enters a table with the files that it has now. Its publication tells how long it is kept, also
+    /// if it has been published before.
+    pub fn note(&mut self, table: Table, device: u64, size: Size) -> Result<(), TryReserveError> {
+        self.entries.try_reserve(1)?;
+        let state = State::Unpublished;
+        let new = Entry { table, device, size, state, is_pinned: false, awaits_a_grave: false };
+        self.entries.entry(table.id).or_insert(new).size = size;
+        Ok(())
+    }
+
+    pub fn forget(&mut self, id: u64) {
+        self.entries.remove(&id);
+    }
+
+    pub fn note_published(&mut self, id: u64, kept_until: i64) {
+        if let Some(entry) = self.entries.get_mut(&id)
+            && entry.state == State::Publishing
+        {
+            entry.state = State::Published { kept_until };
         }
-        self.entries.insert(entry.id, entry);
+    }
+
+    /// The next decision gives the table up.
+    pub fn note_lost(&mut self, id: u64, reason: Reason) {
+        if let Some(entry) = self.entries.get_mut(&id) {
+            entry.lose(reason);
+        }
+    }
+
+    /// For when the news has overflowed.
+    pub fn find_purged(&mut self, is_purged: impl Fn(Table) -> bool) {
+        for entry in self.entries.values_mut().filter(|entry| is_purged(entry.table)) {
+            entry.lose(Reason::Purged);
+        }
     }
 
     pub fn has_unpublished(&self) -> bool {
-        !self.unpublished.is_empty()
+        self.entries.values().any(|entry| entry.state == State::Unpublished)
     }
 
-    /// The tables that have all of their files. `unreaped` has the id in each kept grave that is not
-    /// yet reaped: a table's heap and its TOAST heap need not be reaped in the same round.
-    pub fn ready_to_publish(&self, unreaped: BTreeSet<u64>) -> Vec<Entry> {
-        self.unpublished.difference(&unreaped).map(|id| self.entries[id]).collect()
+    /// The oldest tables that have all of their files. `unreaped` has the id in each kept grave that
+    /// is not yet reaped: a table's heap and its TOAST heap need not be reaped in the same round.
+    pub fn begin_publishing(&mut self, unreaped: impl Iterator<Item = u64>) -> Vec<Table> {
+        self.entries.values_mut().for_each(|entry| entry.awaits_a_grave = false);
+        for id in unreaped {
+            if let Some(entry) = self.entries.get_mut(&id) {
+                entry.awaits_a_grave = true;
+            }
+        }
+        let is_ready = |entry: &Entry| entry.state == State::Unpublished && !entry.awaits_a_grave;
+        let mut tables = Vec::new();
+        for id in self.least(BATCH, |entry| is_ready(entry).then_some(())) {
+            let entry = self.entries.get_mut(&id).expect("it was just found");
+            entry.state = State::Publishing;
+            tables.push(entry.table);
+        }
+        tables
     }
 
-    pub fn note_publishing(&mut self, id: u64) {
-        self.unpublished.remove(&id);
-    }
-
-    pub fn remove(&mut self, id: u64) -> Option<Entry> {
-        self.unpublished.remove(&id);
-        self.entries.remove(&id)
+    /// Lets the tables that were chosen for publication be chosen again.
+    pub fn abandon_publishing(&mut self) {
+        for entry in self.entries.values_mut().filter(|entry| entry.state == State::Publishing) {
+            entry.state = State::Unpublished;
+        }
     }
 
     pub fn volumes(&self) -> Vec<Volume> {
         let mut volumes: Vec<Volume> = Vec::new();
-        for &Entry { device, tablespace, bytes, .. } in self.entries() {
+        for &Entry { table, device, size, .. } in self.entries.values() {
             match volumes.iter_mut().find(|volume| volume.device == device) {
-                Some(volume) => volume.bytes += bytes,
-                None => volumes.push(Volume { device, tablespace, bytes }),
+                Some(volume) => volume.kept = volume.kept + size,
+                None => volumes.push(Volume { device, tablespace: table.tablespace, kept: size }),
             }
         }
         volumes
     }
 
-    pub fn take_expired(&mut self, now: i64) -> Vec<Entry> {
-        self.take(|entry| entry.kept_until.is_some_and(|until| until <= now))
-    }
-
-    /// Leaves `limit` entries. The smallest go, so that a stream of tiny drops pushes out no large
-    /// table; among equals, the oldest.
-    pub fn take_beyond(&mut self, limit: usize) -> Vec<Entry> {
-        let Some(last) = self.entries.len().checked_sub(limit + 1) else { return Vec::new() };
-        let mut order: Vec<_> = self.entries().map(|entry| (entry.bytes, entry.id)).collect();
-        let (_, &mut largest, _) = order.select_nth_unstable(last);
-        self.take(|entry| (entry.bytes, entry.id) <= largest)
-    }
-
-    /// Takes the oldest tables of a file system until it is no longer short (invariant 7). Its graves
-    /// give way first, so the bytes `in_graves` are as good as back.
-    pub fn take_for_room(
+    /// Chooses the tables to give up. Those of the last decision must be in the graveyard by now, or
+    /// their space would count neither as kept nor as coming back.
+    pub fn decide(
         &mut self,
-        volume: &Volume,
-        room: Room,
-        in_graves: u64,
+        holds: &mut Holds,
+        readings: &[Reading],
+        clocks: Clocks,
+        settings: &Settings,
+    ) -> Decision {
+        self.mark_pinned(holds);
+        let mut decision = Decision::default();
+        let is_over = |entry: &Entry| match entry.state {
+            State::Lost(_) => true,
+            State::Published { kept_until } => kept_until <= clocks.wall && !entry.is_pinned,
+            State::Unpublished | State::Publishing => false,
+        };
+        for id in self.least(BATCH, |entry| is_over(entry).then_some(())) {
+            let reason = match self.entries[&id].state {
+                State::Lost(reason) => reason,
+                _ => Reason::Expired,
+            };
+            self.give_up(id, reason, &mut decision);
+        }
+        for &reading in readings {
+            self.make_room(reading, holds, clocks.monotonic, settings, &mut decision);
+        }
+        // The smallest go, so that a stream of tiny drops pushes out no large table.
+        let excess = self.entries.len().saturating_sub(self.limit);
+        let count = excess.min(BATCH - decision.leaving.len());
+        for id in self.least(count, |entry| (!entry.is_pinned).then_some(entry.size.bytes)) {
+            self.give_up(id, Reason::TooMany, &mut decision);
+        }
+        holds.begin_leaving(decision.leaving.iter().map(|leaving| leaving.table.id));
+        decision
+    }
+
+    fn mark_pinned(&mut self, holds: &Holds) {
+        self.entries.values_mut().for_each(|entry| entry.is_pinned = false);
+        for id in holds.pinned() {
+            if let Some(entry) = self.entries.get_mut(&id) {
+                entry.is_pinned = true;
+            }
+        }
+    }
+
+    /// Cancels the restores that fill a file system which is short. If there are none, or that does
+    /// not help, it gives up the oldest tables there, and the pinned ones last.
+    fn make_room(
+        &mut self,
+        reading: Reading,
+        holds: &mut Holds,
         now: Duration,
         settings: &Settings,
-    ) -> Option<(Shortage, Vec<Entry>)> {
-        let filling = self.filling.entry(volume.device).or_default();
-        filling.note(now, room.free);
-        let fill_rate = filling.rate;
-        let shortage = |taken: u64| {
-            let room = Room { free: room.free + in_graves + taken, ..room };
-            room.shortage(Load { pending: volume.bytes - taken, fill_rate }, settings)
+        decision: &mut Decision,
+    ) {
+        let device = reading.device;
+        let staying = self.entries.values().filter(|entry| entry.device == device);
+        let mut kept = staying.fold(Size::default(), |sum, entry| sum + entry.size);
+        let leaving = decision.leaving.iter().filter(|leaving| leaving.device == device);
+        let mut given_up = leaving.fold(Size::default(), |sum, leaving| sum + leaving.size);
+
+        let watch = self.watches.entry(device).or_default();
+        let gauge = watch.look(reading, holds, now, settings);
+        let Some(shortage) = gauge.shortage(kept, given_up) else {
+            return watch.note_enough_room();
         };
-        let (found, mut taken) = (shortage(0)?, 0);
-        let given_up = self.take(|entry| {
-            let goes =
-                entry.device == volume.device && entry.bytes > 0 && shortage(taken).is_some();
-            taken += if goes { entry.bytes } else { 0 };
-            goes
-        });
-        Some((found, given_up))
+        let at_stake = watch.note_shortage(now);
+        // The copy of a restore does not count towards `max_pending_size`.
+        if !matches!(shortage, Shortage::OverLimit { .. }) {
+            holds.cancel_writers_on(device, &mut decision.cancel);
+        }
+        let may_go = |entry: &Entry| match at_stake {
+            AtStake::None => false,
+            AtStake::Unpinned => entry.device == device && !entry.is_pinned,
+            AtStake::All => entry.device == device,
+        };
+        let count = BATCH - decision.leaving.len();
+        for id in self.least(count, |entry| may_go(entry).then_some(entry.is_pinned)) {
+            let Some(shortage) = gauge.shortage(kept, given_up) else { break };
+            let size = self.entries[&id].size;
+            (kept, given_up) = (kept - size, given_up + size);
+            self.give_up(id, Reason::Shortage(shortage), decision);
+        }
     }
 
-    fn take(&mut self, mut goes: impl FnMut(&Entry) -> bool) -> Vec<Entry> {
-        let ids: Vec<_> =
-            self.entries().filter(|entry| goes(entry)).map(|entry| entry.id).collect();
-        ids.into_iter().filter_map(|id| self.remove(id)).collect()
+    fn give_up(&mut self, id: u64, reason: Reason, decision: &mut Decision) {
+        let Entry { table, device, size, .. } =
+            self.entries.remove(&id).expect("it was just found");
+        decision.leaving.push(Leaving { table, reason, device, size });
+    }
+
+    /// The ids of the `count` entries with the least keys, in order; among equals, the oldest.
+    fn least<K: Ord>(&self, count: usize, key: impl Fn(&Entry) -> Option<K>) -> Vec<u64> {
+        if count == 0 {
+            return Vec::new();
+        }
+        let mut least = BinaryHeap::new();
+        for (&id, entry) in &self.entries {
+            let Some(candidate) = key(entry).map(|key| (key, id)) else { continue };
+            if least.len() < count {
+                least.push(candidate);
+            } else if let Some(mut greatest) = least.peek_mut()
+                && candidate < *greatest
+            {
+                *greatest = candidate;
+            }
+        }
+        least.into_sorted_vec().into_iter().map(|(_, id)| id).collect()
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// Takes the device and the bytes of each table. Table N is kept until N.
-    fn ledger(tables: &[(u64, u64)]) -> Ledger {
-        let mut ledger = Ledger::default();
-        for (id, &(device, bytes)) in (1..).zip(tables) {
-            let kept_until = Some(id as i64);
-            ledger.insert(Entry { id, tablespace: 1, database: 5, device, bytes, kept_until });
+impl Entry {
+    fn lose(&mut self, reason: Reason) {
+        self.state = State::Lost(reason);
+        // Whoever purged it has made a grave of its files, which must not count twice.
+        if reason == Reason::Purged {
+            self.size = Size::default();
         }
-        ledger
-    }
-
-    fn ids(entries: Vec<Entry>) -> Vec<u64> {
-        entries.iter().map(|entry| entry.id).collect()
-    }
-
-    #[test]
-    fn room_is_made_from_the_oldest_tables_of_that_file_system_and_no_more() {
-        let mut ledger = ledger(&[(8, 500), (7, 10), (7, 0), (7, 30), (7, 100)]);
-        let volume = ledger.volumes().pop().unwrap();
-        assert_eq!(volume, Volume { device: 7, tablespace: 1, bytes: 140 });
-        let settings = Settings { min_free_space: 100, ..Settings::defaults(16384) };
-        let mut take = |free| {
-            let room = Room { free, ..Room::default() };
-            ledger
-                .take_for_room(&volume, room, 0, Duration::ZERO, &settings)
-                .map(|(_, all)| ids(all))
-        };
-        assert_eq!((take(100), take(60)), (None, Some(vec![2, 4])));
-    }
-
-    #[test]
-    fn beyond_the_limit_the_smallest_go() {
-        let mut ledger = ledger(&[(7, 500), (7, 8), (7, 8), (7, 0), (7, 8)]);
-        assert_eq!(ids(ledger.take_beyond(5)), [0u64; 0]);
-        assert_eq!(ids(ledger.take_beyond(3)), [2, 4]);
-        assert_eq!(ids(ledger.take_expired(3)), [1, 3]);
     }
 }

@@ -5,8 +5,9 @@ use std::time::Duration;
 use fastrand::Rng;
 use graveyard::requests::{DrainRequest, Scope};
 use graveyard::settings::Settings;
-use graveyard::{GB, MB};
+use graveyard::{GB, Locator, MB};
 
+use crate::prepared::Prepared;
 use crate::server::{Disk, Ended, Server};
 use crate::worker::Worker;
 use crate::{MS, SECOND, run_for};
@@ -19,6 +20,7 @@ struct Run {
     server: Server,
     worker: Worker,
     ended: Vec<Ended>,
+    prepared: Prepared,
     request: Option<(Scope, Duration)>,
     /// Only a run without stalls and pins can keep its deadlines.
     is_rough: bool,
@@ -48,25 +50,42 @@ impl Run {
         let mut server = Server::new(settings, random.choice([4, 64]).unwrap(), disks);
         server.has_page_writes = random.u8(..4) > 0;
         let worker = Worker::start(&mut server);
-        Self { is_rough: random.bool(), random, server, worker, ended: Vec::new(), request: None }
+        Self {
+            is_rough: random.bool(),
+            random,
+            server,
+            worker,
+            ended: Vec::new(),
+            prepared: Prepared::new(),
+            request: None,
+        }
     }
 
     fn run(mut self) {
         for _ in 0..150 {
             self.act();
+            self.act_for_features();
             let time = self.random.choice([0, 0, 1, 20, 100]).unwrap() * MS;
             self.pass(time);
         }
         self.server.graveyard.withdraw(1);
         self.request = None;
-        while !self.server.storage.is_empty() {
+        self.prepared.assert_none_leaks();
+        self.server.folders.end_restore();
+        while !self.server.storage.is_empty() || !self.server.folders.tables.is_empty() {
             self.pass(100 * MS);
-            assert!(self.server.now < 1100 * SECOND, "left over: {:?}", self.server.storage);
+            assert!(
+                self.server.now < 1100 * SECOND,
+                "left over: {:?} {:?}",
+                self.server.storage,
+                self.server.folders.tables
+            );
         }
         assert_eq!(
             (self.server.graveyard.grave_count(), self.server.graveyard.pending().len()),
             (0, 0)
         );
+        assert!(self.server.disks.iter().all(|disk| disk.pending + disk.kept == 0));
         let Server { longest_life, longest_wait, settings, has_page_writes, .. } = self.server;
         assert!(self.is_rough || longest_life <= MAX_DELAY, "a grave lived for {longest_life:?}");
         let bound = settings.max_checkpoint_wait.unwrap() + 500 * MS;
@@ -127,7 +146,39 @@ impl Run {
         }
     }
 
+    /// Prepared transactions, replay, and the users of kept tables.
+    fn act_for_features(&mut self) {
+        let kept = self.random.choice(self.server.folders.tables.keys().copied());
+        match (self.random.u8(..100), kept) {
+            (0..20, _) => {
+                for Locator { tablespace, database, .. } in self.prepared.act(&mut self.random) {
+                    self.server.disks[tablespace as usize].live += 8192;
+                    self.ended.push(self.server.end_transaction(tablespace, database, 8192));
+                }
+            }
+            (20..23, _) => {
+                let ended = self.drop_something();
+                if let Ok(locator) = self.server.replay(ended) {
+                    self.assert_no_gate_before(locator);
+                }
+            }
+            // A pin makes a shortage wait, so the writer would fill the disk.
+            (23..30, Some(id)) if self.is_rough => self.server.folders.pin(id),
+            (30..33, _) => self.server.folders.end_restore(),
+            (33, Some(id)) => self.server.purge(id),
+            _ => {}
+        }
+    }
+
     fn end_transaction(&mut self) {
+        let mut ended = self.drop_something();
+        if self.random.u8(..3) == 0 {
+            ended = ended.kept_for(self.random.choice([1, 500, 6000]).unwrap() * MS);
+        }
+        self.ended.push(ended);
+    }
+
+    fn drop_something(&mut self) -> Ended {
         let (tablespace, database) = (self.random.u32(..2), self.random.u32(..2));
         let mut bytes = self.random.choice([8192, 500_000, 3 * MB, 100 * MB]).unwrap();
         let disk = &mut self.server.disks[tablespace as usize];
@@ -137,7 +188,7 @@ impl Run {
             disk.live += more;
         }
         bytes = bytes.min(disk.live / 4).max(1);
-        self.ended.push(self.server.end_transaction(tablespace, database, bytes));
+        self.server.end_transaction(tablespace, database, bytes)
     }
 
     fn hand_over(&mut self) {
@@ -145,10 +196,14 @@ impl Run {
         let pin =
             if self.is_rough && self.random.u8(..10) == 0 { self.random.u32(..3000) } else { 0 };
         if let Ok(locator) = self.server.hand_over(ended, pin * MS) {
-            let gate = self.request.map(|(scope, _)| scope);
-            let gates = [Scope::Database(locator.database), Scope::Tablespace(locator.tablespace)];
-            assert!(gate.is_none_or(|gate| !gates.contains(&gate)), "admitted through {gate:?}");
+            self.assert_no_gate_before(locator);
         }
+    }
+
+    fn assert_no_gate_before(&self, locator: Locator) {
+        let gate = self.request.map(|(scope, _)| scope);
+        let gates = [Scope::Database(locator.database), Scope::Tablespace(locator.tablespace)];
+        assert!(gate.is_none_or(|gate| !gates.contains(&gate)), "admitted through {gate:?}");
     }
 
     /// It reaps what is left, frees the trash, and leaves the post to the next.

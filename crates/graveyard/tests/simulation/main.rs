@@ -1,9 +1,13 @@
-//! The graveyard and the planner, with a simulated clock, checkpointer, worker and disks.
+//! The graveyard, the planner and the kept tables, with a simulated clock, checkpointer, worker and disks.
 
 mod checkpointer;
+mod folders;
 mod interleavings;
+mod keeper;
+mod prepared;
 mod scale;
 mod server;
+mod shortages;
 mod worker;
 
 use std::time::Duration;

@@ -6,7 +6,8 @@ use std::time::Duration;
 use graveyard::admission::Offer;
 use graveyard::checkpoint::{Stage, WorkerProcess};
 use graveyard::fallback::Fallback;
-use graveyard::grave::{Grave, Record};
+use graveyard::grave::{Claim, Grave, Record};
+use graveyard::keeping::table::Table;
 use graveyard::queue::Slot;
 use graveyard::room::Room;
 use graveyard::settings::Settings;
@@ -14,6 +15,7 @@ use graveyard::state::Graveyard;
 use graveyard::{Locator, Lsn, MB};
 
 use crate::checkpointer::{Checkpointer, Process};
+use crate::folders::Folders;
 
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 pub enum Progress {
@@ -35,11 +37,26 @@ pub struct Storage {
     pub was_named: bool,
 }
 
+impl Storage {
+    fn new(grave: Grave, record: Record, progress: Progress, pinned_until: Duration) -> Self {
+        Self {
+            grave,
+            record,
+            progress,
+            torn_at: None,
+            pinned_until,
+            was_passed: false,
+            was_named: false,
+        }
+    }
+}
+
 #[derive(Clone, Copy)]
 pub struct Disk {
     pub size: u64,
     pub live: u64,
     pub pending: u64,
+    pub kept: u64,
     pub commit: Duration,
     pub per_megabyte: Duration,
     pub busy: Duration,
@@ -48,11 +65,11 @@ pub struct Disk {
 impl Disk {
     pub fn new(size: u64, commit_us: u64, per_megabyte_us: u64) -> Self {
         let [commit, per_megabyte] = [commit_us, per_megabyte_us].map(Duration::from_micros);
-        Self { size, live: 0, pending: 0, commit, per_megabyte, busy: Duration::ZERO }
+        Self { size, live: 0, pending: 0, kept: 0, commit, per_megabyte, busy: Duration::ZERO }
     }
 
     pub fn room(&self) -> Room {
-        let free = self.size.checked_sub(self.live + self.pending);
+        let free = self.size.checked_sub(self.live + self.pending + self.kept);
         Room {
             free: free.expect("invariant 7: the disk is full"),
             size: self.size,
@@ -62,7 +79,30 @@ impl Disk {
 }
 
 /// A transaction between its record and its hand-over.
-pub struct Ended(Grave, Record);
+pub struct Ended {
+    /// They are on one disk.
+    graves: Vec<Grave>,
+    record: Record,
+    keep_for: Option<Duration>,
+}
+
+impl Ended {
+    /// Makes its storage the heap and the TOAST heap of a table that is to be kept.
+    pub fn kept_for(self, time: Duration) -> Self {
+        let whole = self.graves[0];
+        let id = u64::from(whole.locator.number).try_into().unwrap();
+        let half = |is_toast: bool| Grave {
+            locator: Locator {
+                number: whole.locator.number + u32::from(is_toast),
+                ..whole.locator
+            },
+            bytes: (whole.bytes / 2).max(1),
+            claim: Some(Claim { id, is_toast }),
+            ..whole
+        };
+        Self { graves: vec![half(false), half(true)], keep_for: Some(time), ..self }
+    }
+}
 
 pub struct Server {
     pub now: Duration,
@@ -75,6 +115,7 @@ pub struct Server {
     pub disks: Vec<Disk>,
     /// By file number, until it is freed and that is on disk.
     pub storage: BTreeMap<u32, Storage>,
+    pub folders: Folders,
     pub flushed: Lsn,
     pub longest_life: Duration,
     pub longest_wait: Duration,
@@ -103,6 +144,7 @@ impl Server {
             checkpointer: Checkpointer::Idle,
             disks,
             storage: BTreeMap::new(),
+            folders: Folders::new(),
             flushed: 0,
             longest_life: Duration::ZERO,
             longest_wait: Duration::ZERO,
@@ -116,41 +158,90 @@ impl Server {
     /// Writes the record that drops so many of a disk's live bytes.
     pub fn end_transaction(&mut self, tablespace: u32, database: u32, bytes: u64) -> Ended {
         self.wal += 10;
-        let locator = Locator { tablespace, database, number: (self.wal / 10) as u32 };
+        let locator = Locator { tablespace, database, number: self.wal as u32 };
         let (device, worth_renaming) = (tablespace.into(), bytes >= MB);
         let grave = Grave { locator, bytes, device, worth_renaming, ..Grave::default() };
-        Ended(grave, Record { inside: self.wal - 1, end: self.wal })
+        Ended {
+            graves: vec![grave],
+            record: Record { inside: self.wal - 1, end: self.wal },
+            keep_for: None,
+        }
     }
 
-    pub fn hand_over(
-        &mut self,
-        Ended(grave, record): Ended,
-        pin: Duration,
-    ) -> Result<Locator, Fallback> {
-        let (grave, disk) =
-            (Grave { born: self.now, ..grave }, &mut self.disks[grave.device as usize]);
-        let offer = Offer::new(vec![grave], |_| Ok::<_, ()>(disk.room())).unwrap();
-        disk.live -= grave.bytes;
+    /// A buffer of the last grave stays pinned for `pin`.
+    pub fn hand_over(&mut self, ended: Ended, pin: Duration) -> Result<Locator, Fallback> {
+        let Ended { graves, record, keep_for } = ended;
+        let Grave { locator, claim, .. } = graves[0];
+        let offer = self.offer(graves);
         self.graveyard.admit(&offer, record, self.now, &self.settings)?;
-        disk.pending += grave.bytes;
+        self.disks[locator.tablespace as usize].pending += offer.bytes();
         let has_passed = self.checkpointer != Checkpointer::Before(Stage::Start)
             && !matches!(self.checkpointer, Checkpointer::Waiting(Stage::Start, Some(_), _));
         assert!(
             !has_passed || !record.is_overdue(self.process.redo()),
             "invariant 2: admitted behind a checkpoint"
         );
-        let (pinned_until, progress) = (self.now + pin, Progress::Whole);
-        let storage = Storage {
-            grave,
-            record,
-            progress,
-            torn_at: None,
-            pinned_until,
-            was_passed: false,
-            was_named: false,
-        };
-        self.storage.insert(grave.locator.number, storage);
+        for (index, &grave) in offer.graves().iter().enumerate() {
+            let pinned_until =
+                if index + 1 == offer.graves().len() { self.now + pin } else { self.now };
+            self.storage.insert(
+                grave.locator.number,
+                Storage::new(grave, record, Progress::Whole, pinned_until),
+            );
+        }
+        if let Some((claim, keep_for)) = claim.zip(keep_for) {
+            let table = Table {
+                id: claim.id.get(),
+                tablespace: locator.tablespace,
+                database: locator.database,
+            };
+            self.folders.describe(table, offer.graves().len(), self.now + keep_for);
+        }
+        Ok(locator)
+    }
+
+    /// Their bytes are no longer live, whatever becomes of the offer.
+    fn offer(&mut self, graves: Vec<Grave>) -> Offer {
+        let disk = &mut self.disks[graves[0].device as usize];
+        let graves = graves.into_iter().map(|grave| Grave { born: self.now, ..grave }).collect();
+        let offer = Offer::new(graves, |_| Ok::<_, ()>(disk.room())).unwrap();
+        disk.live -= offer.bytes();
+        offer
+    }
+
+    /// Replay reaps storage itself, if the graveyard would take it, and leaves the worker only the
+    /// shrinking.
+    pub fn replay(&mut self, ended: Ended) -> Result<Locator, Fallback> {
+        let offer = self.offer(ended.graves);
+        self.graveyard.check(&offer, self.now, &self.settings)?;
+        let grave = offer.graves()[0];
+        assert!(self.leave_in_trash(grave), "refused after it had passed the check: {grave:?}");
         Ok(grave.locator)
+    }
+
+    /// Makes a grave of a kept table's segments.
+    pub fn purge(&mut self, id: u64) {
+        let Table { tablespace, database, .. } = self.folders.tables[&id].table;
+        let bytes = self.folders.purge(id);
+        self.disks[tablespace as usize].kept -= bytes;
+        self.process.wake();
+        if bytes > 0 {
+            let grave = self.end_transaction(tablespace, database, bytes).graves[0];
+            self.leave_in_trash(Grave { born: self.now, ..grave });
+        }
+    }
+
+    /// False if the graveyard does not take it, so that it is freed at once.
+    fn leave_in_trash(&mut self, grave: Grave) -> bool {
+        let grave = Grave { renamed: 1, ..grave };
+        let is_taken = self.graveyard.admit_reaped(&[grave], self.now).is_some();
+        if is_taken {
+            self.disks[grave.device as usize].pending += grave.bytes;
+            let storage =
+                Storage::new(grave, Record { inside: 0, end: 0 }, Progress::Synced, self.now);
+            self.storage.insert(grave.locator.number, storage);
+        }
+        is_taken
     }
 
     pub fn free(&mut self, number: u32, bytes: u64) {
@@ -212,6 +303,7 @@ impl Server {
             );
         }
         self.disks.iter_mut().for_each(|disk| disk.pending = 0);
+        self.folders.crash();
         (self.graveyard, self.process) = (graveyard(self.capacity), Process::default());
         self.checkpointer = Checkpointer::Idle;
         self.wal += 10;

@@ -7,10 +7,11 @@ use graveyard::MB;
 use graveyard::checkpoint::PageWrites;
 use graveyard::cost::SYNCS_PER_STEP;
 use graveyard::grave::Grave;
-use graveyard::planner::Planner;
 use graveyard::planner::step::{Cut, Outcome, Shrunk, Step};
+use graveyard::planner::{Planner, TICK};
 use graveyard::queue::SlotId;
 
+use crate::keeper::Keeper;
 use crate::server::{Progress, Server};
 
 const PER_TICK: Duration = Duration::from_micros(5);
@@ -20,6 +21,7 @@ const PER_UNLINK: Duration = Duration::from_micros(25);
 #[derive(Default)]
 pub struct Worker {
     planner: Planner,
+    keeper: Keeper,
     round: VecDeque<(SlotId, Grave)>,
     descriptors_left: usize,
     sync: Option<(Duration, Vec<u32>)>,
@@ -33,7 +35,7 @@ pub struct Worker {
 impl Worker {
     pub fn start(server: &mut Server) -> Self {
         server.graveyard.enter(server.process.clone(), server.now);
-        Self::default()
+        Self { keeper: Keeper::start(server), ..Self::default() }
     }
 
     /// As after an error: it forgets all that it had begun.
@@ -50,6 +52,14 @@ impl Worker {
 
     /// Returns whether nothing is left that a checkpoint must wait for.
     pub fn tick(&mut self, server: &mut Server) -> bool {
+        let is_settled = self.follow_planner(server);
+        if self.keeper.tick(server) {
+            self.sleeps_until = self.sleeps_until.min(server.now + TICK);
+        }
+        is_settled
+    }
+
+    fn follow_planner(&mut self, server: &mut Server) -> bool {
         server.process.0.is_woken.set(false);
         self.collect(server);
         server.graveyard.page_writes =
@@ -154,7 +164,7 @@ impl Worker {
         let (mut freed, mut bytes) = (Vec::new(), 0);
         while freed.len() < count
             && bytes < limit
-            && let Some((id, grave)) = self.round.pop_front()
+            && let Some((id, mut grave)) = self.round.pop_front()
         {
             let storage = server.storage.get_mut(&grave.locator.number).unwrap();
             if storage.progress == Progress::Whole {
@@ -167,8 +177,16 @@ impl Worker {
                 "invariant 4: a backup may hold {storage:?}"
             );
             storage.progress = Progress::Unlinked;
+            if let Some(claim) = grave.claim {
+                server.free(grave.locator.number, grave.bytes);
+                server.disks[grave.device as usize].kept += grave.bytes;
+                self.keeper.note(server.folders.put_aside(claim, grave.bytes));
+                grave = Grave { bytes: 0, worth_renaming: false, claim: None, ..grave };
+            }
             let in_place = if grave.worth_renaming { 0 } else { grave.bytes };
-            server.free(grave.locator.number, in_place);
+            if in_place > 0 {
+                server.free(grave.locator.number, in_place);
+            }
             let trash = Grave {
                 renamed: grave.worth_renaming.into(),
                 bytes: grave.bytes - in_place,
