@@ -12,7 +12,7 @@ use crate::monitoring::stats::{self, Counter, Warning};
 use crate::pg::storage::smgr;
 use crate::pg::utils::elog::{Report, contain};
 
-/// A worker that ticks leaves nothing to the backends.
+/// Backends step in only when the worker has missed its turn.
 const UNATTENDED: Duration = TICK.saturating_mul(2);
 
 #[inline(always)]
@@ -37,7 +37,10 @@ pub fn look() {
             "lazy_drop let a checkpoint pass, which had waited for lazy_drop.max_checkpoint_wait",
         )
         .detail(describe(&graves))
-        .hint("See whether the lazy_drop worker is stopped or waits for the disk.")
+        .hint(
+            "See whether the lazy_drop worker is stopped or waits for the disk. After a crash, \
+             lazy_drop.orphans() lists what is left, and lazy_drop.reclaim() frees it.",
+        )
         .warn();
     }
     if is_stalled && stats::may_warn(Warning::Stalled) {

@@ -112,7 +112,7 @@ impl Publication {
     /// Syncs the segments, and adds their sizes and checksums to the description. Returns `kept_until`.
     fn seal(&self, files: &Files) -> io::Result<i64> {
         let (bytes, _) = files.read_description()?;
-        let damaged = |why: kept::Refusal| io::Error::other(why.to_string());
+        let damaged = |why: kept::Unreadable| io::Error::other(why.to_string());
         let description = format::description(&bytes).map_err(damaged)?;
         let end = format::begin(&description).unwrap_or_default().len();
         let with_checksum = description.bytes() <= MOST_CHECKSUMMED;
