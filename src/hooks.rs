@@ -239,6 +239,7 @@ unsafe extern "C-unwind" fn on_log(error: *mut pg_sys::ErrorData) {
     unsafe {
         if elog::tells_of_full_disk(&*error) {
             storage::space::on(Event::DiskFull);
+            undo::note_full_disk(&*error);
         }
         if let Some(next) = next().log {
             next(error);

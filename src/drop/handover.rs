@@ -72,7 +72,8 @@ fn hand_over(deletes: &[Locator], ending: Ending) {
     }
     attempt(|| {
         if has_claims {
-            claimant().after_hand_over(admitted.as_ref().err().map(|refusal| refusal.reason()));
+            let refusal = admitted.as_ref().err().and_then(|&why| save_claims(deletes, why).err());
+            claimant().after_hand_over(refusal.map(Refusal::reason));
         }
         match admitted {
             Ok(drops) => outcome::log(&drops, history::DEFERRED),
@@ -85,6 +86,23 @@ fn hand_over(deletes: &[Locator], ending: Ending) {
             }
         }
     });
+}
+
+/// Two fallbacks are routine, and need not cost a feature the storage that it claims.
+fn save_claims(deletes: &[Locator], refusal: Refusal) -> Result<(), Refusal> {
+    if !matches!(refusal, Refusal::Fallback(Fallback::InUse | Fallback::Overdue)) {
+        return Err(refusal);
+    }
+    let saved = attempt(|| {
+        let graves: io::Result<Vec<_>> = deletes.iter().copied().map(files::measure).collect();
+        let mut graves = graves.map_err(|_| Fallback::Error)?;
+        claimant().mark(&mut graves);
+        graves.retain(|grave| grave.claim.is_some());
+        // SAFETY: the commit record deletes these. Only tables are claimed, and those are dropped under
+        // ACCESS EXCLUSIVE: after a commit, it is a sequence that may still be read.
+        unsafe { claimant().take_without_worker(graves, xlog::last_commit_end()) }
+    });
+    Ok(saved.unwrap_or(Err(Fallback::Error))?)
 }
 
 fn offer(deletes: &[Locator], ending: Ending) -> Result<Drops, Refusal> {

@@ -346,15 +346,6 @@ pub unsafe fn tuplesort_next(sort: *mut pg_sys::Tuplesortstate, value: &mut pg_s
     }
 }
 
-/// After an error in the middle of a write. From 16 on, the resource owner sees to it.
-pub unsafe fn abort_buffer_io() {
-    #[cfg(feature = "pg15")]
-    // SAFETY: the caller has released its lightweight locks, and still has the pin.
-    unsafe {
-        pg_sys::AbortBufferIO()
-    }
-}
-
 #[cfg(feature = "fault_points")]
 pub fn set_next_oid(oid: Oid) {
     // SAFETY: a plain store into shared memory; the calling test allocates no OID meanwhile.

@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
+use graveyard::fallback::Fallback;
 use graveyard::grave::Grave;
 
+use crate::pg::Lsn;
 use crate::pg::storage::bufmgr::Tag;
 use crate::pg::storage::dropped::Swept;
 use crate::pg::utils::local::Local;
@@ -17,6 +19,19 @@ pub trait Claimant {
 
     /// Sets `claim` in the graves of that storage, before they are handed over.
     fn mark(&self, _graves: &mut [Grave]) {}
+
+    /// Takes what it has marked in `graves` at once, in the committing backend, since they cannot be
+    /// handed over. Core deletes the rest.
+    ///
+    /// # Safety
+    /// As for `Dropped::new`.
+    unsafe fn take_without_worker(
+        &self,
+        _graves: Vec<Grave>,
+        _record_end: Lsn,
+    ) -> Result<(), Fallback> {
+        Ok(())
+    }
 
     /// `refusal` says why core is about to free the storage after all.
     fn after_hand_over(&self, _refusal: Option<&str>) {}

@@ -21,7 +21,7 @@ pub struct NewColumn {
 
 /// After an error, the abort removes it.
 pub struct NewTable {
-    oid: Oid,
+    pub oid: Oid,
     receiver: *mut DestReceiver,
     slot: *mut pg_sys::TupleTableSlot,
     by_value: Vec<bool>,

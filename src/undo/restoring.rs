@@ -19,6 +19,7 @@ use super::{multixact, timeline};
 use crate::fault;
 use crate::pg::BLOCK;
 use crate::pg::access::{clog, xact, xlog};
+use crate::pg::catalog::pg_class::Class;
 use crate::pg::utils::elog::Report;
 use crate::pg::utils::fmgr::Call;
 use crate::pg::utils::{miscinit, process};
@@ -46,9 +47,12 @@ fn restore_all(call: &Call, ids: Vec<Option<i64>>) -> Result<Datum, Report> {
     if ids.is_empty() || std::collections::BTreeSet::from_iter(&ids).len() < ids.len() {
         return Err(invalid("name one or more kept tables, and each only once"));
     }
-    let all = listing::all();
-    let tables: Vec<_> =
-        ids.into_iter().map(|id| open(listing::find_own(&all, id)?)).collect::<Result<_, _>>()?;
+    let open = |id| {
+        let files = listing::find_own(id)?;
+        super::pins::pin(&files)?;
+        open(files)
+    };
+    let tables: Vec<_> = ids.into_iter().map(open).collect::<Result<_, _>>()?;
 
     // Partitions have the same columns, in any order.
     let mut new_columns: Option<Vec<NewColumn>> = None;
@@ -66,9 +70,11 @@ fn restore_all(call: &Call, ids: Vec<Option<i64>>) -> Result<Datum, Report> {
     }
 
     let new = NewTable::create(&name, &new_columns.unwrap_or_default());
-    new.begin_progress(
-        tables.iter().fold(0, |sum, table| table.description.bytes().saturating_add(sum)),
-    );
+    let bytes = tables.iter().fold(0, |sum, table| table.description.bytes().saturating_add(sum));
+    if let Some(storage) = Class::find(new.oid).and_then(|class| class.locator()) {
+        super::room::require(storage.tablespace, bytes, true)?;
+    }
+    new.begin_progress(bytes);
     let mut copy = Copy { new, bytes: 0, rows: 0 };
     tables.iter().zip(&plans).try_for_each(|(table, sources)| copy.table(table, sources))?;
     fault::point("undo_copied");

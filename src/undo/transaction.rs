@@ -81,7 +81,9 @@ fn is_worth_keeping(table: &Class) -> bool {
 /// A rewrite drops the old storage under the new layout, and loses no row.
 fn dropped(relation: Oid, is_internal: bool, keep_for: Duration) {
     let before = first_drop();
-    if !is_internal && let Some(now) = Class::find(relation).filter(is_worth_keeping) {
+    if let Some(now) = Class::find(relation).filter(is_worth_keeping)
+        && !(is_internal && now.row().relrewrite != Oid::INVALID)
+    {
         match before.class(relation).filter(|table| table.locator() == now.locator()) {
             Some(table) => add(before, &table, statements::command(), keep_for),
             None => refuse(before, &now, "it was changed in the middle of its drop"),
@@ -179,6 +181,9 @@ fn write(mut draft: Draft) {
         return warn(&draft.description.table, "its description is too long");
     };
     let files = files_of(&draft);
+    if let Err(why) = folder::check_linkable(draft.heap, &files) {
+        return warn(&draft.description.table, &why);
+    }
     let written = fs::create_dir_all(&files.directory)
         .and_then(|()| File::create_new(files.unpublished())?.write_all(&bytes));
     match written {

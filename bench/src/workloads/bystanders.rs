@@ -20,14 +20,14 @@ fn with_baseline(turns: &[Side]) -> Vec<Side> {
 }
 
 /// A server with a full pool, and the fixed rate of its OLTP load: a quarter of what it can do.
-struct Oltp {
-    db: Cluster,
+pub struct Oltp {
+    pub db: Cluster,
     pool: u64,
     rate: u32,
 }
 
 impl Oltp {
-    fn start(lab: &mut Lab, pool: u64, place: Place) -> Self {
+    pub fn start(lab: &mut Lab, pool: u64, place: Place) -> Self {
         let mut oltp = Self { db: lab.full_server(pool, place), pool, rate: 0 };
         pgbench::create_tables(&oltp.db, lab.scale(10, 1));
         oltp.rate = pgbench::rate(&mut oltp.command(), lab.scale(5, 1)) as u32 / 4 + 1;
@@ -44,7 +44,7 @@ impl Oltp {
     /// Runs the load for `seconds`, and `statement` at each of the times `at`. Latency counts from
     /// when a transaction was due, so a stall is charged to all that it held up.
     /// With no side, nothing is recorded.
-    fn observe(
+    pub fn observe(
         &self,
         lab: &mut Lab,
         side: Option<Side>,

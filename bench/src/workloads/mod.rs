@@ -4,6 +4,7 @@ mod big_tables;
 mod bystanders;
 mod freed_memory;
 mod in_place;
+mod keeping;
 mod lock_queue;
 mod loops;
 mod many_tables;
@@ -64,6 +65,12 @@ const ALL: &[Workload] = &[
     workload("lock-queue", "A DROP behind a report", lock_queue::run),
     workload("two-phase", "Prepared drops in a loop", loops::two_phase),
     workload("prepared-drop", "One big prepared drop", big_tables::prepared_drop),
+    workload("many-kept", "Keeping and purging many tables", keeping::many_tables),
+    workload(
+        "beside-kept-drop",
+        "OLTP beside the keeping of a dirty table",
+        keeping::beside_dirty_table,
+    ),
     workload("drop-database", "DROP DATABASE", big_tables::drop_database),
     workload("undo", "Keeping and restoring", undo::run),
     workload("orphans", "Finding and freeing orphans", orphans::run),

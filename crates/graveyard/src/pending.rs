@@ -110,3 +110,7 @@ pub fn load(pending: &[PendingBytes], device: u64) -> Load {
     };
     pending.iter().filter(|entry| entry.device == device).fold(Load::default(), add)
 }
+
+pub fn graves_on(pending: &[PendingBytes], device: u64) -> u64 {
+    pending.iter().filter(|entry| entry.device == device).map(|entry| u64::from(entry.graves)).sum()
+}

@@ -101,13 +101,6 @@ impl<T> Locked<T> {
         }
     }
 
-    /// # Safety
-    /// No other process may be using the value.
-    pub unsafe fn without_lock(&self) -> &T {
-        // SAFETY: by the caller's promise.
-        unsafe { &*self.value.get() }
-    }
-
     pub fn try_lock(&self) -> Option<Guard<'_, T>> {
         // SAFETY: as above.
         unsafe {
