@@ -5,19 +5,18 @@
 
 use std::io;
 
-use graveyard::admission::Offer;
 use graveyard::fallback::{self, Fallback};
-use graveyard::grave::Record;
+use graveyard::grave::{Grave, Record};
 
-use super::outcome::{self, Refusal};
+use super::outcome::{self, Refusal, attempt};
 use super::{labels, readers};
 use crate::events::event::Ending;
+use crate::monitoring::history::{self, Drops};
 use crate::monitoring::label::Label;
-use crate::monitoring::stats::warn_of_error;
 use crate::pg::Locator;
 use crate::pg::access::{xact, xlog};
 use crate::pg::storage::{bufmgr, smgr};
-use crate::pg::utils::elog::{Report, contain};
+use crate::pg::utils::mcxt::OrRaise;
 use crate::storage::claims::claimant;
 use crate::storage::{files, shared};
 use crate::{fault, settings};
@@ -27,6 +26,10 @@ impl Ending {
         self == Self::Commit
     }
 
+    fn label_of(self, grave: &Grave) -> Label {
+        labels::find(grave.locator, self.is_commit())
+    }
+
     /// Whether core's list holds nothing that must stay on it.
     fn can_forget_all(self) -> bool {
         self != Self::SubtransactionAbort && !xact::touched_temp_objects()
@@ -34,67 +37,78 @@ impl Ending {
 }
 
 pub fn run(ending: Ending) {
-    let deletes = attempt(|| smgr::pending_deletes(ending.is_commit())).unwrap_or_default();
-    if !deletes.is_empty() {
-        hand_over(&deletes, ending);
+    let listed = attempt(|| {
+        let deletes = smgr::pending_deletes(ending.is_commit());
+        let memory = memory::set_aside(deletes.len() * outcome::MEMORY_PER_GRAVE).or_raise();
+        (deletes, memory)
+    });
+    match listed {
+        Some((deletes, _)) if deletes.is_empty() => {}
+        Some((deletes, _memory)) => hand_over(&deletes, ending),
+        None => {
+            attempt(|| {
+                outcome::count(Fallback::Error, &[]);
+                if ending.is_commit() {
+                    claimant().after_hand_over(Some(Fallback::Error.reason()));
+                }
+            });
+        }
     }
 }
 
 fn hand_over(deletes: &[Locator], ending: Ending) {
-    let labels = || {
-        deletes.iter().map(|&locator| labels::find(locator, ending.is_commit())).collect::<Vec<_>>()
-    };
     let has_claims = ending.is_commit() && claimant().has_claims();
-    let outcome = match () {
-        () if !settings::enabled() => Err(Refusal::Because("lazy_drop.enabled is off")),
-        () if !settings::defer_drops() && !has_claims => {
-            Err(Refusal::Because("lazy_drop.defer_drops is off"))
-        }
-        () => attempt(|| offer(deletes, labels(), ending))
-            .unwrap_or(Err(Fallback::Error))
-            .map_err(Refusal::Fallback),
+    let admitted = if !settings::enabled() {
+        Err(Refusal::Because("lazy_drop.enabled is off"))
+    } else if !settings::defer_drops() && !has_claims {
+        Err(Refusal::Because("lazy_drop.defer_drops is off"))
+    } else {
+        attempt(|| offer(deletes, ending)).unwrap_or(Err(Fallback::Error.into()))
     };
-    if outcome.is_ok() {
+    if admitted.is_ok() {
         #[cfg(feature = "fault_points")]
         attempt(|| fault::point("admitted"));
         forget(deletes, ending);
     }
     attempt(|| {
         if has_claims {
-            claimant().after_hand_over(outcome.as_ref().err().map(|refusal| refusal.reason()));
+            let refusal = admitted.as_ref().err().and_then(|&why| save_claims(deletes, why).err());
+            claimant().after_hand_over(refusal.map(Refusal::reason));
         }
-        match outcome {
-            Ok((offer, labels)) => outcome::deferred(offer.graves(), &labels),
+        match admitted {
+            Ok(drops) => outcome::log(&drops, history::DEFERRED),
             Err(_) if !settings::enabled() && !settings::log_drops() => {}
             Err(refusal) => {
                 let measure =
                     |&locator| files::measure(locator).unwrap_or(files::grave_of(locator));
-                outcome::left_to_core(
-                    &Vec::from_iter(deletes.iter().map(measure)),
-                    &labels(),
-                    refusal,
-                )
+                let graves: Vec<_> = deletes.iter().map(measure).collect();
+                outcome::left_to_core(&graves, |grave| ending.label_of(grave), refusal)
             }
         }
     });
 }
 
-/// Runs a step whose failure is only a warning.
-fn attempt<T>(step: impl FnOnce() -> T) -> Option<T> {
-    let warn = |error| {
-        warn_of_error(Report::new(format!("lazy_drop met an error in a hand-over: {error}")))
-    };
-    contain(step).map_err(|error| contain(|| warn(error))).ok()
+/// Two fallbacks are routine, and need not cost a feature the storage that it claims.
+fn save_claims(deletes: &[Locator], refusal: Refusal) -> Result<(), Refusal> {
+    if !matches!(refusal, Refusal::Fallback(Fallback::InUse | Fallback::Overdue)) {
+        return Err(refusal);
+    }
+    let saved = attempt(|| {
+        let graves: io::Result<Vec<_>> = deletes.iter().copied().map(files::measure).collect();
+        let mut graves = graves.map_err(|_| Fallback::Error)?;
+        claimant().mark(&mut graves);
+        graves.retain(|grave| grave.claim.is_some());
+        // SAFETY: the commit record deletes these. Only tables are claimed, and those are dropped under
+        // ACCESS EXCLUSIVE: after a commit, it is a sequence that may still be read.
+        unsafe { claimant().take_without_worker(graves, xlog::last_commit_end()) }
+    });
+    Ok(saved.unwrap_or(Err(Fallback::Error))?)
 }
 
-fn offer(
-    deletes: &[Locator],
-    labels: Vec<Label>,
-    ending: Ending,
-) -> Result<(Offer, Vec<Label>), Fallback> {
+fn offer(deletes: &[Locator], ending: Ending) -> Result<Drops, Refusal> {
     let record = record_of(ending)?;
     if readers::may_remain(ending) {
-        return Err(Fallback::InUse);
+        return Err(Fallback::InUse.into());
     }
     fault::point("ended");
     // If a file is missing, core's own warning should say so.
@@ -107,26 +121,35 @@ fn offer(
     if !ending.can_forget_all()
         && !fallback::forgetting_singly_pays(deletes.len(), offer.bytes(), bufmgr::size())
     {
-        return Err(Fallback::TooMany);
+        return Err(Fallback::TooMany.into());
+    }
+    if !files::can_be_renamed(offer.graves()) {
+        // A full disk refuses links too, and is the better reason.
+        shared::check(&offer)?;
+        return Err(Refusal::NO_LINKS);
     }
     // Core does not flush an abort record, yet a crash must find it. For a small table that is left
     // to the worker, so that tests which roll back stay fast.
     if !ending.is_commit() && offer.bytes() >= files::SMALL {
         xlog::flush(record.end);
     }
+    let mut drops = Drops::new(offer.graves(), |grave| ending.label_of(grave), history::DEFERRED);
     fault::point("measured");
     // SAFETY: `record` deletes these, core is about to be told to leave them alone, and the tests
     // above have ruled out every later reader.
-    unsafe { shared::admit(&offer, &labels, record) }.map(|()| (offer, labels))
+    unsafe { shared::admit(&offer, &mut drops, record) }?;
+    Ok(drops)
 }
 
 fn record_of(ending: Ending) -> Result<Record, Fallback> {
+    // Without a transaction id there is no abort record.
+    if !ending.is_commit() && !xact::has_xid() {
+        return Err(Fallback::Rollback);
+    }
     match ending {
         Ending::Commit => {
             Ok(Record { inside: xlog::last_commit_end() - 1, end: xlog::last_commit_end() })
         }
-        // Without a transaction id there is no abort record.
-        _ if !xact::has_xid() => Err(Fallback::Rollback),
         // `smgrDoPendingSyncs` still means to sync this storage at commit, and would read it back into buffers.
         Ending::SubtransactionAbort if xlog::is_minimal() => Err(Fallback::Rollback),
         _ => Ok(Record { inside: xlog::last_record_start(), end: xlog::end() }),
