@@ -53,7 +53,11 @@ pub fn post(table: Table) {
     let board = BOARD.get();
     board.contents.lock().news.post(table);
     if !board.has_news.swap(true, SeqCst) {
-        shared::read(|graveyard| graveyard.worker().map(WorkerProcess::wake));
+        shared::read(|graveyard| {
+            if let Some(worker) = graveyard.worker() {
+                worker.wake();
+            }
+        });
     }
 }
 

@@ -72,7 +72,10 @@ fn purge_database(database: u32) -> usize {
         remove(&all, 0)?;
         Ok(all.iter().filter(|found| listing::may_be_restored(found)).count())
     };
-    purge().map_err(Report::warn).unwrap_or(0)
+    purge().unwrap_or_else(|report: Report| {
+        report.warn();
+        0
+    })
 }
 
 /// Only a warning comes of it, since replay and a commit must go on.

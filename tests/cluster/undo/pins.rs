@@ -48,9 +48,9 @@ fn a_restore_may_cross_the_reserve_but_not_the_margin() {
     let restore = format!("BEGIN; {}", restore_sql(id));
 
     session.run(&restore);
-    db.wait_for_log("may give up kept tables once this restore has committed");
-    assert!(disk.free_bytes() < 272 * MB);
     wait_for_an_expiry(&db);
+    assert!(kept_names(&db) == ["t"] && disk.free_bytes() < 272 * MB);
+    db.wait_for_log("may give up kept tables once this restore has committed");
     let refusal = session.error(&format!("SELECT lazy_drop.restore({id}, 'second')"));
     assert_eq!(refusal.code, "53100");
     assert!(
@@ -100,6 +100,7 @@ fn a_full_disk_costs_only_the_tables_that_are_kept_on_it() {
         session.error(&restore_sql(id)).message,
         "there is not enough disk space for this restore"
     );
+    wait_for_an_expiry(&db);
     assert_eq!(kept_names(&db), ["elsewhere", "here"]);
 
     assert_eq!(session.error(&create_sql("big", 1000)).code, "53100");

@@ -3,6 +3,7 @@
 //! - `new` for its description until it is published, and `table` from then on;
 //! - `heap.N` and `toast.N` for its segments;
 //! - `until` for the times that `keep_longer` has set;
+//! - `undone` for the id of the last transaction that has tried to undo its drop;
 //! - `empty` for a short while, as it is put aside.
 
 use std::fs::{self, File};
@@ -51,6 +52,10 @@ impl Files {
 
     pub fn extensions(&self) -> PathBuf {
         self.path("until")
+    }
+
+    pub fn undone(&self) -> PathBuf {
+        self.path("undone")
     }
 
     /// The empty file that is about to replace a segment under its old name. It also shows that a
@@ -116,7 +121,7 @@ impl Files {
 
     /// All that is neither a description nor a segment. The next worker tries again if it fails.
     pub fn remove_side_files(&self) {
-        for path in [self.extensions(), self.empty()] {
+        for path in [self.extensions(), self.undone(), self.empty()] {
             _ = fs::remove_file(path);
         }
     }
