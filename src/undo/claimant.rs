@@ -5,7 +5,7 @@ use std::time::Duration;
 use graveyard::grave::Grave;
 use pgrx::pg_sys::ForkNumber::MAIN_FORKNUM;
 
-use super::{folder, keeper, transaction, write_buffer};
+use super::{describe, folder, keeper, write_buffer};
 use crate::pg::storage::bufmgr::Tag;
 use crate::pg::storage::dropped::Swept;
 use crate::storage::claims::{Claimant, Saved};
@@ -14,15 +14,15 @@ pub struct Undo;
 
 impl Claimant for Undo {
     fn has_claims(&self) -> bool {
-        transaction::is_keeping()
+        describe::is_keeping()
     }
 
     fn mark(&self, graves: &mut [Grave]) {
-        transaction::mark_kept(graves)
+        describe::mark_kept(graves)
     }
 
     fn after_hand_over(&self, refusal: Option<&str>) {
-        transaction::after_hand_over(refusal)
+        describe::after_hand_over(|_| refusal.map(String::from))
     }
 
     fn save_buffer(&self, grave: &Grave, buffer: usize, tag: Tag) -> Saved {

@@ -3,7 +3,7 @@
 use disk::kept::files::Files;
 use kept::description::{Description, Name, TableName};
 use kept::format;
-use pgrx::PgSqlErrorCode::{self, ERRCODE_INSUFFICIENT_PRIVILEGE, ERRCODE_UNDEFINED_OBJECT};
+use pgrx::PgSqlErrorCode::{ERRCODE_INSUFFICIENT_PRIVILEGE, ERRCODE_UNDEFINED_OBJECT};
 use pgrx::pg_sys::Datum;
 
 use super::folder::{self, Found};
@@ -120,12 +120,4 @@ pub fn missing(id: Option<i64>) -> Report {
     Report::new(format!("no table with id {id} is kept in this database"))
         .code(ERRCODE_UNDEFINED_OBJECT)
         .hint("The view lazy_drop.kept lists those that are. The server's log names any that were given up early.")
-}
-
-#[track_caller]
-pub fn refuse(id: u64, code: PgSqlErrorCode, why: impl AsRef<[u8]>) -> Report {
-    Report::new(
-        [format!("cannot restore kept table {id} because ").as_bytes(), why.as_ref()].concat(),
-    )
-    .code(code)
 }

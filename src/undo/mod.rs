@@ -1,31 +1,23 @@
 //! `lazy_drop.keep_for`: the heaps that a DROP or TRUNCATE removes are put aside, and can be restored.
 //!
-//! The backend describes a table before its commit (`transaction`), the worker puts its files aside
+//! The backend describes a table before its commit (`describe`), the worker puts its files aside
 //! and publishes them (`keeper`), and `restore` reads them. The folder is the only ledger (`folder`).
 
-mod bytes;
-mod catalog_rows;
 mod claimant;
-mod columns;
 mod describe;
-mod fingerprint;
 mod folder;
 mod keeper;
 mod listing;
 mod multixact;
-mod new_table;
 mod purging;
-mod reader;
-mod restoring;
+mod restore;
 mod settings;
-mod sorted_file;
 mod timeline;
-mod transaction;
 mod write_buffer;
 
 pub use self::listing::kept_rows;
 pub use self::purging::purge;
-pub use self::restoring::{restore, restore_many};
+pub use self::restore::{restore, restore_many};
 use crate::events::event::Event;
 use crate::storage::claims;
 
@@ -37,7 +29,7 @@ pub fn install() {
 #[inline(always)]
 pub fn on(event: Event) {
     folder::on(event);
-    transaction::on(event);
+    describe::on(event);
     purging::on(event);
     match event {
         Event::WorkerStarted => keeper::begin(),

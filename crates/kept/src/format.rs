@@ -1,77 +1,125 @@
-//! A description's file. It has a line with the format's version, one with the [`Description`], and
-//! once it is published one with the [`Seal`]. The last two are JSON behind its CRC-32 in hex.
+//! A description's file. After a heading with the format's version, each line holds:
+//!
+//! 1. the [`Description`];
+//! 2. one [`DataType`], for each type that the table uses;
+//! 3. the [`Columns`];
+//! 4. the [`Seal`], once the table is published.
+//!
+//! Format 1 has only the first and the last, and its columns are in the first.
 
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+use memory::OutOfMemory;
 
+use crate::data_type::DataType;
 use crate::description::{Description, Seal};
-use crate::{Result, Unreadable, ensure};
+use crate::row_type::{self, Columns, RowType, Types};
+use crate::{Result, Unreadable, ensure, line, version_1};
 
 const HEADING: &str = "lazy_drop kept table, format ";
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 /// No longer file is written or parsed, which bounds the parser's time and memory.
 pub const LONGEST_FILE: usize = 16 << 20;
-/// What a seal may take: 32 TB of heap and as much of TOAST, in segments of 1 GB.
-const ROOM_FOR_SEAL: usize = 5 << 20;
+/// The most that the types and columns may take. The rest is for the description, and for a seal of
+/// 32 TB of heap and as much of TOAST, in segments of 1 GB.
+pub const LONGEST_ROW_TYPE: usize = LONGEST_FILE - (5 << 20);
 
-/// The file as the dropping transaction writes it. None if it would be too long.
-pub fn begin(description: &Description) -> Option<Vec<u8>> {
-    let file = [format!("{HEADING}{VERSION}\n").into_bytes(), line(description)].concat();
-    (file.len() + ROOM_FOR_SEAL <= LONGEST_FILE).then_some(file)
+/// The beginning of the file. The dropping transaction adds [`Description::row_type_bytes`] to it.
+pub fn begin(description: &Description) -> std::result::Result<Vec<u8>, OutOfMemory> {
+    let mut file = format!("{HEADING}{VERSION}\n").into_bytes();
+    line::append(&mut file, description)?;
+    Ok(file)
 }
 
-/// What is appended to it before it is published.
-pub fn end(seal: &Seal) -> Vec<u8> {
-    line(seal)
+pub fn append_type(lines: &mut Vec<u8>, one: &DataType) -> std::result::Result<(), OutOfMemory> {
+    line::append(lines, one)
 }
 
-/// Reads a file whether it is published or not.
+pub fn append_columns(lines: &mut Vec<u8>, all: &Columns) -> std::result::Result<(), OutOfMemory> {
+    line::append(lines, all)
+}
+
+/// What is appended to the file before it is published.
+pub fn end(seal: &Seal) -> std::result::Result<Vec<u8>, OutOfMemory> {
+    let mut end = Vec::new();
+    line::append(&mut end, seal)?;
+    Ok(end)
+}
+
+/// Needs only the first two lines of a file, and allocates nothing that grows with it.
 pub fn description(file: &[u8]) -> Result<Description> {
-    split(file).map(|(description, _)| description)
+    Parts::of(file).map(|parts| parts.description)
 }
 
-pub fn published(file: &[u8]) -> Result<(Description, Seal)> {
-    let (description, rest) = split(file)?;
-    let (seal, rest): (Seal, _) = parse_line(rest)?;
+/// The description, and the length of the file before its seal.
+pub fn head(file: &[u8]) -> Result<(Description, usize)> {
+    let parts = Parts::of(file)?;
+    let (_, seal) = parts.row_type_and_seal()?;
+    Ok((parts.description, file.len() - seal.len()))
+}
+
+/// All that a published file holds.
+#[derive(Debug)]
+pub struct Published {
+    pub description: Description,
+    pub columns: StoredColumns,
+    pub seal: Seal,
+}
+
+#[derive(Debug)]
+pub enum StoredColumns {
+    Version1(Vec<version_1::Column>),
+    Version2(RowType),
+}
+
+pub fn published(file: &[u8]) -> Result<Published> {
+    let parts = Parts::of(file)?;
+    let (row_type, mut rest) = parts.row_type_and_seal()?;
+    let Parts { version, description, first_line, .. } = parts;
+    let seal: Seal = line::parse(line::take(&mut rest)?)?;
     ensure(rest.is_empty(), "the description goes on past its end")?;
     ensure(seal.covers(&description), "the description's sizes disagree")?;
-    Ok((description, seal))
+    let columns = if version == 1 {
+        let version_1::Columns { columns } = line::parse(first_line)?;
+        row_type::check_layouts(columns.iter().map(|column| column.layout))?;
+        StoredColumns::Version1(columns)
+    } else {
+        StoredColumns::Version2(parse_row_type(row_type)?)
+    };
+    Ok(Published { description, columns, seal })
 }
 
-fn split(file: &[u8]) -> Result<(Description, &[u8])> {
-    ensure(file.len() <= LONGEST_FILE, "the description is too long")?;
-    let (heading, rest) = next_line(file)?;
-    let version =
-        str::from_utf8(heading).ok().and_then(|line| line.strip_prefix(HEADING)?.parse().ok());
-    match version {
-        Some(VERSION) => {}
-        Some(newer) if newer > VERSION => return Err(Unreadable::NewerFormat(newer)),
-        _ => return Err(Unreadable::Damaged("the file is not a description")),
+fn parse_row_type(mut rest: &[u8]) -> Result<RowType> {
+    let mut types = Types::default();
+    loop {
+        let next = line::take(&mut rest)?;
+        if rest.is_empty() {
+            return RowType::new(line::parse(next)?, types);
+        }
+        types.add(line::parse(next)?)?;
     }
-    let (description, rest): (Description, _) = parse_line(rest)?;
-    description.check()?;
-    Ok((description, rest))
 }
 
-fn line(value: &impl Serialize) -> Vec<u8> {
-    let json = serde_json::to_vec(value).expect("these types have no map keys to fail on");
-    [checksum(&json).as_bytes(), &json, b"\n"].concat()
+struct Parts<'a> {
+    version: u32,
+    description: Description,
+    first_line: &'a [u8],
+    rest: &'a [u8],
 }
 
-fn checksum(json: &[u8]) -> String {
-    format!("{:08x} ", crc32fast::hash(json))
-}
+impl<'a> Parts<'a> {
+    fn of(mut rest: &'a [u8]) -> Result<Self> {
+        ensure(rest.len() <= LONGEST_FILE, "the description is too long")?;
+        let heading = str::from_utf8(line::take(&mut rest)?).ok();
+        let version = match heading.and_then(|line| line.strip_prefix(HEADING)?.parse().ok()) {
+            Some(known @ 1..=VERSION) => known,
+            Some(newer) if newer > VERSION => return Err(Unreadable::NewerFormat(newer)),
+            _ => return Err(Unreadable::Damaged("the file is not a description")),
+        };
+        let first_line = line::take(&mut rest)?;
+        Ok(Self { version, description: line::parse(first_line)?, first_line, rest })
+    }
 
-fn next_line(bytes: &[u8]) -> Result<(&[u8], &[u8])> {
-    let end = bytes.iter().position(|&byte| byte == b'\n');
-    let end = end.ok_or(Unreadable::Damaged("the description is cut short"))?;
-    Ok((&bytes[..end], &bytes[end + 1..]))
-}
-
-fn parse_line<T: DeserializeOwned>(bytes: &[u8]) -> Result<(T, &[u8])> {
-    let (line, rest) = next_line(bytes)?;
-    let (stated, json) = line.split_at(line.len().min(9));
-    ensure(stated == checksum(json).as_bytes(), "the description fails its checksum")?;
-    let value = serde_json::from_slice(json);
-    Ok((value.map_err(|_| Unreadable::Damaged("the description cannot be parsed"))?, rest))
+    fn row_type_and_seal(&self) -> Result<(&'a [u8], &'a [u8])> {
+        let parts = self.rest.split_at_checked(self.description.row_type_bytes as usize);
+        parts.ok_or(Unreadable::Damaged("the description is cut short"))
+    }
 }

@@ -1,19 +1,28 @@
 //! The files of a kept table: its description, and the rows in its pages.
 //!
 //! No byte that comes from disk is trusted. All of them are interpreted here, where a damaged one
-//! can only lead to an [`Unreadable`].
+//! can only lead to an [`Unreadable`]. So can a lack of memory: nothing that grows with a file is
+//! allocated in a way that aborts.
 
 #![forbid(unsafe_code)]
 
+pub mod array;
+pub mod data_type;
 pub mod description;
 pub mod format;
 pub mod history;
+mod line;
+pub mod name;
 pub mod page;
+pub mod row_type;
 pub mod toast;
 pub mod tuple;
+pub mod version_1;
 pub mod visibility;
 
 use std::fmt;
+
+use memory::OutOfMemory;
 
 const _: () = assert!(cfg!(target_endian = "little"), "pages are read as little-endian");
 
@@ -25,6 +34,13 @@ pub enum Unreadable {
     NewerFormat(u32),
     TransactionForgotten(u32),
     MultixactForgotten(u32),
+    OutOfMemory,
+}
+
+impl From<OutOfMemory> for Unreadable {
+    fn from(_: OutOfMemory) -> Self {
+        Self::OutOfMemory
+    }
 }
 
 impl fmt::Display for Unreadable {
@@ -40,6 +56,7 @@ impl fmt::Display for Unreadable {
             Self::MultixactForgotten(multi) => {
                 write!(f, "the members of multixact {multi} are no longer known")
             }
+            Self::OutOfMemory => f.write_str("the server is out of memory"),
         }
     }
 }

@@ -1,8 +1,7 @@
 //! Values that lie in a TOAST table, put together from their chunks as `heap_fetch_toast_slice`
 //! does, but in any order.
 
-use crate::description::Layout;
-use crate::tuple::{Field, Pointer, Tuple, VARLENA_HEADER};
+use crate::tuple::{Field, Layout, Pointer, Tuple, VARLENA_HEADER};
 use crate::{Result, Unreadable, ensure, u32_at, visibility};
 
 const NUMBER: Layout = Layout { length: 4, align: 4 };
@@ -41,13 +40,16 @@ pub struct Assembly<'a> {
 
 impl<'a> Assembly<'a> {
     /// `varlena` has [`Pointer::varlena_bytes`]. A compressed value stays compressed.
-    pub fn new(pointer: Pointer, varlena: &'a mut [u8], page_bytes: usize) -> Self {
+    pub fn new(pointer: Pointer, varlena: &'a mut [u8], page_bytes: usize) -> Result<Self> {
         let header = (varlena.len() as u32) << 2 | u32::from(pointer.is_compressed) << 1;
         let (start, data) = varlena.split_at_mut(VARLENA_HEADER);
         start.copy_from_slice(&header.to_le_bytes());
         // `TOAST_MAX_CHUNK_SIZE`: four rows to a page, less their headers and first two columns.
         let chunk_bytes = (((page_bytes - 40) / 4) & !7) - 36;
-        Self { found: vec![false; data.len().div_ceil(chunk_bytes)], data, chunk_bytes }
+        let (chunks, mut found) = (data.len().div_ceil(chunk_bytes), Vec::new());
+        memory::try_reserve(|| found.try_reserve_exact(chunks))?;
+        found.resize(chunks, false);
+        Ok(Self { data, chunk_bytes, found })
     }
 
     pub fn add(&mut self, chunk: &Chunk) -> Result<()> {

@@ -1,6 +1,7 @@
 //! A row version, as `access/htup_details.h` and `varatt.h` lay it out.
 
-use crate::description::Layout;
+use serde::{Deserialize, Serialize};
+
 use crate::{Result, Unreadable, ensure, u16_at, u32_at};
 
 /// `SizeofHeapTupleHeader`, and bits of `t_infomask` and `t_infomask2`.
@@ -16,9 +17,26 @@ const SIZE_MASK: u32 = (1 << 30) - 1;
 
 const TOO_LONG: Unreadable = Unreadable::Damaged("a value goes past the end of its row");
 
+/// How the values of a column or a type lie in a row.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Layout {
+    /// As `attlen`: -1 for a varlena, and -2 for a C string.
+    pub length: i16,
+    /// In bytes.
+    pub align: u8,
+}
+
+impl Layout {
+    pub(crate) fn is_possible(self) -> bool {
+        matches!(self.length, -2 | -1 | 1..) && matches!(self.align, 1 | 2 | 4 | 8)
+    }
+}
+
 pub struct Tuple<'a> {
     pub(crate) xmin: u32,
     pub(crate) xmax: u32,
+    /// `t_cid`.
+    pub(crate) command: u32,
     pub(crate) infomask: u16,
     columns: usize,
     /// Empty if no value is null.
@@ -77,9 +95,9 @@ impl<'a> Tuple<'a> {
             (HEADER + bitmap..=bytes.len()).contains(&start) && start.is_multiple_of(8),
             "a row has an invalid header",
         )?;
-        let (xmin, xmax) = (u32_at(bytes, 0), u32_at(bytes, 4));
+        let [xmin, xmax, command] = [0, 4, 8].map(|at| u32_at(bytes, at));
         let (present, data) = (&bytes[HEADER..HEADER + bitmap], &bytes[start..]);
-        Ok(Self { xmin, xmax, infomask, columns, present, data })
+        Ok(Self { xmin, xmax, command, infomask, columns, present, data })
     }
 
     /// Splits the row as `heap_deform_tuple` does. Columns that are younger than it get no field.

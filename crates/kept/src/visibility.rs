@@ -3,12 +3,13 @@
 //! The drop held ACCESS EXCLUSIVE and committed, so every writer has ended. Hint bits and the commit
 //! log decide. But the table no longer holds back `datfrozenxid`, and the log may be gone.
 
-use crate::description::Horizon;
+use crate::description::{Description, Horizon};
 use crate::tuple::Tuple;
 use crate::{Result, Unreadable, ensure};
 
 // Bits of `t_infomask`. A frozen row has both XMIN_COMMITTED and XMIN_INVALID.
 const XMAX_KEYSHR_LOCK: u16 = 0x0010;
+const COMBOCID: u16 = 0x0020;
 const XMAX_EXCL_LOCK: u16 = 0x0040;
 const XMAX_LOCK_ONLY: u16 = 0x0080;
 const XMIN_COMMITTED: u16 = 0x0100;
@@ -16,6 +17,7 @@ const XMIN_INVALID: u16 = 0x0200;
 const XMAX_COMMITTED: u16 = 0x0400;
 const XMAX_INVALID: u16 = 0x0800;
 const XMAX_IS_MULTI: u16 = 0x1000;
+const UPDATED: u16 = 0x2000;
 const MOVED: u16 = 0xc000;
 
 const FIRST_NORMAL_XID: u32 = 3;
@@ -37,12 +39,30 @@ pub struct Visibility<L> {
     log: L,
     horizon: Horizon,
     /// Recent answers, by the low bits of the id.
-    known: Box<[(u32, bool); 4096]>,
+    known: [Answer; 4096],
+}
+
+#[derive(Clone, Copy)]
+struct Answer {
+    xid: u32,
+    did_commit: bool,
 }
 
 impl<L: CommitLog> Visibility<L> {
     pub fn new(log: L, horizon: Horizon) -> Self {
-        Self { log, horizon, known: Box::new([(0, false); _]) }
+        Self { log, horizon, known: [Answer { xid: 0, did_commit: false }; _] }
+    }
+
+    /// For the TOAST table of a heap with this horizon. It is frozen apart from its heap, and so may
+    /// hold older ids.
+    pub fn of_toast(log: L, horizon: Horizon) -> Self {
+        let frozen_xid = (horizon.next_xid as u32).wrapping_sub(HALF_CIRCLE);
+        Self::new(log, Horizon { frozen_xid, ..horizon })
+    }
+
+    /// False for a row whose fate is no longer known.
+    pub fn is_surely_dead(&mut self, tuple: &Tuple) -> bool {
+        self.was_inserted(tuple) == Ok(false) || self.was_deleted(tuple) == Ok(true)
     }
 
     #[inline]
@@ -77,14 +97,14 @@ impl<L: CommitLog> Visibility<L> {
             return Ok(xid != 0);
         }
         let slot = xid as usize % self.known.len();
-        if self.known[slot].0 != xid {
-            let full = self
-                .widen(xid)
-                .ok_or(Unreadable::Damaged("a row has an impossible transaction id"))?;
-            self.known[slot] =
-                (xid, self.log.did_commit(full).ok_or(Unreadable::TransactionForgotten(xid))?);
+        if self.known[slot].xid != xid {
+            let full = self.widen(xid);
+            let full = full.ok_or(Unreadable::Damaged("a row has an impossible transaction id"))?;
+            let did_commit = self.log.did_commit(full);
+            let did_commit = did_commit.ok_or(Unreadable::TransactionForgotten(xid))?;
+            self.known[slot] = Answer { xid, did_commit };
         }
-        Ok(self.known[slot].1)
+        Ok(self.known[slot].did_commit)
     }
 
     /// Gives an id its epoch. None for one that cannot have written the table.
@@ -112,6 +132,14 @@ impl<L: CommitLog> Visibility<L> {
 fn age_within(oldest: u32, id: u32, next: u32) -> Option<u32> {
     let age = next.wrapping_sub(id);
     (1..=next.wrapping_sub(oldest).min(HALF_CIRCLE)).contains(&age).then_some(age)
+}
+
+/// Whether an UPDATE of the dropping transaction may have written this row after `command`. The ids of
+/// its subtransactions are not known, so any transaction that began during it counts as well.
+pub fn may_be_updated_after(tuple: &Tuple, table: &Description, command: u32) -> bool {
+    tuple.infomask & UPDATED != 0
+        && age_within(table.xid as u32, tuple.xmin, table.horizon.next_xid as u32).is_some()
+        && (tuple.infomask & COMBOCID != 0 || tuple.command > command)
 }
 
 /// `HeapTupleSatisfiesToast`: the row that points to a chunk is known to be live.

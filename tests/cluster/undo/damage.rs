@@ -72,29 +72,86 @@ fn set_field(description: &str, field: &str, value: &str) -> String {
     description.lines().map(|line| set(line).unwrap_or(line.into()) + "\n").collect()
 }
 
-/// `crates/kept/tests/sample` was kept by 0.2.0 on PostgreSQL 15. Never change it: add another.
 #[test]
-fn the_sample_of_format_1_is_restored() {
+fn a_description_that_asks_for_all_memory_gets_an_error() {
     let db = cluster().start();
+    let path = adopt_sample(&db, 1);
+    let whole = fs::read_to_string(&path).unwrap();
+    let lines: Vec<_> = whole.lines().collect();
+    for (before, flood) in [
+        ("[16428,", r#"[1,""],"#.repeat(1_400_000)),
+        ("23,98,", "0,".repeat(5_000_000)),
+        ("public", "\\n".repeat(5_000_000)),
+        ("\"owner\"", format!("\"other\":{}{},", "[".repeat(5_000_000), "]".repeat(5_000_000))),
+    ] {
+        let json = lines[1][9..].replacen(before, &(flood + before), 1);
+        let checksum = crc32fast::hash(json.as_bytes());
+        fs::write(&path, format!("{}\n{checksum:08x} {json}\n{}\n", lines[0], lines[2])).unwrap();
+        let mut session = db.connect();
+        harness::limit_memory(session.pid(), 20 * MB);
+        assert_eq!(session.run("SELECT count(*) FROM lazy_drop.kept"), ["2"]);
+        let error = session.error(&restore_sql(1));
+        assert!(error.message.ends_with("out of memory") || error.code == "XX001", "{error:?}");
+    }
+    db.check();
+}
+
+/// Puts table `id` of `crates/kept/tests/sample` among the kept ones, and returns its description's path.
+/// Never change a sample: add another.
+fn adopt_sample(db: &Cluster, id: u64) -> PathBuf {
     let mut session = db.connect();
     let (own, _) = keep_rich(&mut session, "own");
-    wait_until_published(&db);
-    let model = kept_folder(&db).join(format!("5.{own}.table"));
+    wait_until_published(db);
+    let model = kept_folder(db).join(format!("5.{own}.table"));
     let cluster_id: String = session.value("SELECT system_identifier FROM pg_control_system()");
     let copy = |name: &Path| {
-        let path = kept_folder(&db).join(name.file_name().unwrap());
+        let path = kept_folder(db).join(name.file_name().unwrap());
         harness::run(std::process::Command::new("cp").arg("-a").arg(&model).arg(&path));
         fs::write(&path, fs::read(name).unwrap()).unwrap();
         path
     };
     let sample = repository().join("crates/kept/tests/sample");
     let [description, ..] =
-        ["5.1.table", "5.1.heap.0", "5.1.toast.0"].map(|name| copy(&sample.join(name)));
+        ["table", "heap.0", "toast.0"].map(|suffix| copy(&sample.join(format!("5.{id}.{suffix}"))));
     // It is a foreign file until it is given this cluster's identity.
-    assert!(session.error(&restore_sql(1)).message.ends_with("in another cluster"));
+    assert!(session.error(&restore_sql(id)).message.ends_with("in another cluster"));
     let text =
         set_field(&fs::read_to_string(&description).unwrap(), "system_identifier", &cluster_id);
     fs::write(&description, set_field(&text, "lsn", "1")).unwrap();
+    description
+}
+
+/// It was kept by 0.3.0 on PostgreSQL 15.
+#[test]
+fn the_sample_of_format_2_is_restored() {
+    let db = cluster().start();
+    adopt_sample(&db, 2);
+    let mut session = db.connect();
+    session.run(
+        "CREATE EXTENSION citext; CREATE TYPE mood AS ENUM ('ok', 'sad'); CREATE COLLATION own FROM \"C\";
+         CREATE DOMAIN price AS numeric(6, 2) CHECK (VALUE > 0);
+         SELECT lazy_drop.restore(2, 'restored', '{pair,spans}')",
+    );
+    let read =
+        "SELECT id, name = 'ANN', prices, moods, length(body), pg_collation_for(body), late, added
+                FROM restored ORDER BY id";
+    assert_eq!(
+        session.run(read),
+        [
+            "1|t|{1.50,NULL}|{ok,sad}|7|own|10|old",
+            "2|||{}|6400|own|20|old",
+            "4|f||{NULL}|50000|own||new"
+        ]
+    );
+    db.check();
+}
+
+/// It was kept by 0.2.0 on PostgreSQL 15.
+#[test]
+fn the_sample_of_format_1_is_restored() {
+    let db = cluster().start();
+    let description = adopt_sample(&db, 1);
+    let mut session = db.connect();
     session.run(&restore_sql(1));
     assert_eq!(
         session.run("SELECT id, price, mood, md5(body), added FROM restored ORDER BY id"),
@@ -109,7 +166,8 @@ fn the_sample_of_format_1_is_restored() {
             format!("4|4.00||{}|new", session.value::<String>("SELECT md5(repeat('z', 50000))")),
         ]
     );
-    fs::write(&description, text.replace("format 1", "format 2")).unwrap();
+    let text = fs::read_to_string(&description).unwrap();
+    fs::write(&description, text.replace("format 1", "format 3")).unwrap();
     assert!(session.error(&restore_sql(1)).message.ends_with("needs a newer lazy_drop"));
     db.check();
 }
@@ -122,7 +180,7 @@ fn a_description_of_a_later_version_outlives_a_start_for_a_week() {
     db.stop(harness::Shutdown::Fast);
     for (id, days) in [(recent, 6), (old, 8)] {
         let path = kept_folder(&db).join(format!("5.{id}.table"));
-        fs::write(&path, fs::read_to_string(&path).unwrap().replace("format 1", "format 2"))
+        fs::write(&path, fs::read_to_string(&path).unwrap().replace("format 2", "format 3"))
             .unwrap();
         let written = SystemTime::now() - Duration::from_hours(days * 24);
         fs::File::open(path).unwrap().set_modified(written).unwrap();

@@ -2,9 +2,13 @@
 
 pub mod crashes;
 mod damage;
+mod describing;
 mod keeping;
+mod older_release;
 mod random;
+mod recipes;
 mod restoring;
+mod types;
 
 use std::path::PathBuf;
 
@@ -70,4 +74,11 @@ fn wait_until_published(db: &Cluster) {
     harness::wait_until("all is published", || {
         kept_files(db).iter().all(|file| file.extension().unwrap() != "new")
     });
+}
+
+/// Runs one query string through psql. Returns the rows, and what else the client was told.
+fn psql(db: &Cluster, sql: &str) -> (String, String) {
+    let output = db.client("psql").args(["-XAtqc", sql]).output().unwrap();
+    let [rows, said] = [output.stdout, output.stderr].map(|text| String::from_utf8(text).unwrap());
+    (rows, said)
 }

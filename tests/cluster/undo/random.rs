@@ -2,6 +2,7 @@
 //! table itself would set all of its hint bits.
 
 use fastrand::Rng;
+use harness::Tolerate;
 
 use super::*;
 
@@ -149,7 +150,9 @@ pub fn run(seed: u64) {
             }
         }
         // The dropping transaction's own changes count too.
+        let mut dropped = table.columns.clone();
         table.transaction(&mut both);
+        dropped.retain(|column| !table.columns.contains(column));
         let names: String = table.columns.iter().map(|(name, _)| format!(", {name}")).collect();
         let Pair { stock: twin, lazy: session } = &mut both;
         let rows = digest(twin, &format!("(SELECT n, two{names} FROM t)"));
@@ -159,13 +162,22 @@ pub fn run(seed: u64) {
         } else {
             "DROP TABLE t"
         };
+        let log_before = db.log().len();
         session.run(&format!("SAVEPOINT last; {removal}; COMMIT"));
         let id = id_of(session, "t");
         println!("seed {seed}, round {round}: {rows}");
-        assert_restores(session, id, &rows);
+        // A column that it dropped comes back too, unless the client was warned.
+        let warnings = db.log().split_off(log_before);
+        dropped.retain(|(name, _)| !warnings.contains(&format!("not keep column \"{name}\"")));
+        session.run(&format!("BEGIN; {}", restore_sql(id)));
+        for (name, _) in dropped {
+            session.run(&format!("ALTER TABLE restored DROP {name}"));
+        }
+        assert_eq!(digest(session, "restored"), rows);
+        session.run("ROLLBACK");
         session.run(&format!("SELECT lazy_drop.purge({id})"));
     }
-    db.check();
+    db.check_with(Tolerate::warnings(&["does not keep column", "comes back with NULL"]));
 }
 
 #[test]

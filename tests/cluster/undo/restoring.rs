@@ -89,7 +89,7 @@ fn a_type_that_has_changed_is_refused_unless_its_column_is_omitted() {
         ("1.5::s.price", "DROP DOMAIN s.price", Some("1.50|numeric")),
         ("'{1}'::s.price[]", "ALTER DOMAIN s.price ADD CHECK (VALUE > 5)", None),
         ("'[a,b)'::s.span", "DROP TYPE s.span", None),
-        ("'x' COLLATE s.own", "DROP COLLATION s.own", None),
+        ("'x' COLLATE s.own", "DROP COLLATION s.own", Some("x|text")),
     ] {
         session.run_each(&[
             "DROP SCHEMA IF EXISTS s CASCADE; CREATE SCHEMA s;
@@ -235,4 +235,59 @@ fn rows_whose_transaction_the_commit_log_has_forgotten_are_refused() {
     assert!(session.error(&restore_sql(unread)).message.contains("the commit log no longer says"));
     assert_eq!(session.run(&restore_sql(read)), ["1"]);
     db.check_with(Tolerate::CRASH);
+}
+
+#[test]
+fn a_member_of_a_superuser_role_gets_no_table_of_a_schema_that_it_may_not_use() {
+    let db = cluster().start();
+    let mut admin = db.connect();
+    admin.run_each(&[
+        "CREATE ROLE boss SUPERUSER; CREATE ROLE member LOGIN IN ROLE boss; CREATE ROLE other;
+         GRANT CREATE ON SCHEMA public TO member;
+         GRANT EXECUTE ON FUNCTION lazy_drop.restore(bigint, text, text[]) TO member;
+         CREATE SCHEMA closed AUTHORIZATION other; CREATE SCHEMA own AUTHORIZATION boss; SET ROLE boss;
+         CREATE TABLE closed.hidden (); CREATE TABLE own.owned (); CREATE TABLE open (); RESET ROLE",
+        "DROP TABLE closed.hidden, own.owned, open",
+    ]);
+    let mut member = db.try_connect("postgres", "member").unwrap();
+    assert!(member.error(&restore_sql(id_of(&mut admin, "hidden"))).message.contains("no USAGE"));
+    for table in ["owned", "open"] {
+        assert_restores(&mut member, id_of(&mut admin, table), "0|");
+    }
+    db.check();
+}
+
+#[test]
+fn dead_toast_chunks_with_the_id_of_a_live_value_are_passed_over() {
+    let mut db = cluster().set("autovacuum", "off").start();
+    let mut session = db.connect();
+    let value = |length| {
+        format!(
+            "(SELECT string_agg(md5(n || '-{length}'), '') FROM generate_series(1, {length}) n)"
+        )
+    };
+    session.run("CREATE TABLE t (body text); ALTER TABLE t ALTER body SET STORAGE EXTERNAL");
+    let toast: String =
+        session.value("SELECT reltoastrelid::regclass FROM pg_class WHERE relname = 't'");
+    session.run(&format!("INSERT INTO t VALUES ({})", value(70)));
+    let id: String = session.value(&format!("SELECT DISTINCT chunk_id FROM {toast}"));
+    session.run_each(&["DELETE FROM t", "REINDEX TABLE t"]);
+    // As when OIDs have wrapped around. The new index has no entry for the dead chunks.
+    db.stop(Shutdown::Fast);
+    harness::run(
+        db.installation.server_command("pg_resetwal").args(["-o", &id]).arg(db.data_dir()),
+    );
+    db.start();
+    let mut session = db.connect();
+    session.run(&format!("INSERT INTO t VALUES ({}); CREATE EXTENSION pageinspect", value(80)));
+    let chunks = format!(
+        "SELECT count(*) FROM heap_page_items(get_raw_page('{toast}', 0))
+         WHERE substr(t_data, 1, 4) = (SELECT substr(t_data, 1, 4) FROM heap_page_items(get_raw_page('{toast}', 0)) LIMIT 1)"
+    );
+    assert_eq!(session.run(&chunks), ["4"]);
+    let rows = digest(&mut session, &value(80));
+    session.run("DROP TABLE t");
+    let id = id_of(&mut session, "t");
+    assert_restores(&mut session, id, &rows);
+    db.check();
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, Read, Seek, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -116,7 +116,8 @@ fn seal(files: &Files, order: &Order) -> io::Result<Sealed> {
     if let Ok(file) = fs::metadata(files.published()) {
         return Ok(as_published(files, &file));
     }
-    let description = read(files)?;
+    let head = format::head(&files.read_description()?.0);
+    let (description, unsealed) = head.map_err(|why| io::Error::other(why.to_string()))?;
     let seal_heap = |is_toast| {
         let seal = |(path, _)| {
             segment(File::open(path)?, description.bytes() <= MOST_CHECKSUMMED, order.fsync)
@@ -130,10 +131,10 @@ fn seal(files: &Files, order: &Order) -> io::Result<Sealed> {
     }
     // An earlier worker may have got as far as the seal.
     let mut file = File::options().write(true).open(files.unpublished())?;
-    let begun = format::begin(&description).unwrap_or_default();
-    let whole = [begun, format::end(&seal)].concat();
-    file.write_all(&whole)?;
-    file.set_len(whole.len() as u64)?;
+    let end = format::end(&seal).map_err(|_| ErrorKind::OutOfMemory)?;
+    file.seek(io::SeekFrom::Start(unsealed as u64))?;
+    file.write_all(&end)?;
+    file.set_len((unsealed + end.len()) as u64)?;
     order.fsync.then(|| file.sync_all()).transpose()?;
     Ok(Sealed { is_published: false, kept_until: description.kept_until })
 }

@@ -6,17 +6,13 @@ use std::ptr::null_mut;
 use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 use pgrx::pg_sys::{self, Datum, DestReceiver, Oid};
 
+use super::bytes;
+use super::plan::PlannedColumn;
+use super::rows::Sink;
+use crate::pg::BLOCK;
+
 unsafe extern "C-unwind" {
     fn CreateIntoRelDestReceiver(into: *mut pg_sys::IntoClause) -> *mut DestReceiver;
-}
-
-#[derive(Clone, PartialEq)]
-pub struct NewColumn {
-    pub name: Vec<u8>,
-    pub data_type: Oid,
-    pub modifier: i32,
-    pub collation: Oid,
-    pub by_value: bool,
 }
 
 /// After an error, the abort removes it.
@@ -27,17 +23,19 @@ pub struct NewTable {
     by_value: Vec<bool>,
     values: Vec<Datum>,
     nulls: Vec<bool>,
+    bytes_read: u64,
+    rows: u64,
 }
 
 impl NewTable {
     /// `name` is written as in SQL, with or without a schema.
-    pub fn create(name: &[u8], columns: &[NewColumn]) -> Self {
+    pub fn create(name: &[u8], columns: &[PlannedColumn]) -> Self {
         // SAFETY: the calls of `ExecCreateTableAs`, on nodes in the memory of the calling query.
         // `intorel_startup` writes the chosen schema into no field, so the name is resolved here.
         unsafe {
             let descriptor = pg_sys::CreateTemplateTupleDesc(columns.len() as c_int);
-            for (number, column) in (1..).zip(columns) {
-                let name = CString::new(&*column.name).expect("a name holds no zero");
+            for (number, PlannedColumn { new: column, .. }) in (1..).zip(columns) {
+                let name = CString::new(column.name.bytes()).expect("a name holds no zero");
                 pg_sys::TupleDescInitEntry(
                     descriptor,
                     number,
@@ -72,42 +70,12 @@ impl NewTable {
                     descriptor,
                     &raw const pg_sys::TTSOpsHeapTuple,
                 ),
-                by_value: columns.iter().map(|column| column.by_value).collect(),
+                by_value: columns.iter().map(|column| column.new.by_value).collect(),
                 values: vec![Datum::null(); columns.len()],
                 nulls: vec![true; columns.len()],
+                bytes_read: 0,
+                rows: 0,
             }
-        }
-    }
-
-    /// Sets a column of the next row to a value as it lies in a row, or to NULL.
-    #[inline]
-    pub fn set(&mut self, column: usize, value: Option<&[u8]>) {
-        self.nulls[column] = value.is_none();
-        self.values[column] = match (value.unwrap_or_default(), self.by_value[column]) {
-            (&[a], true) => Datum::from(a as i8),
-            (&[a, b], true) => i16::from_ne_bytes([a, b]).into(),
-            (&[a, b, c, d], true) => i32::from_ne_bytes([a, b, c, d]).into(),
-            (bytes, true) => bytes.try_into().map_or(0, i64::from_ne_bytes).into(),
-            (bytes, false) => bytes.as_ptr().into(),
-        };
-    }
-
-    /// # Safety
-    /// Each column must have been set to bytes that are still there, aligned for its type, and as
-    /// long as the type or their own header says. None may be a TOAST pointer.
-    #[inline]
-    pub unsafe fn insert(&mut self) {
-        let Self { receiver, slot, .. } = *self;
-        // SAFETY: by the caller's promise. The slot frees the row when it gets the next.
-        unsafe {
-            let row = pg_sys::heap_form_tuple(
-                (*slot).tts_tupleDescriptor,
-                self.values.as_mut_ptr(),
-                self.nulls.as_mut_ptr(),
-            );
-            pg_sys::ExecStoreHeapTuple(row, slot, true);
-            let receive = (*receiver).receiveSlot.expect("a receiver has all of its functions");
-            pg_guard_ffi_boundary(|| receive(slot, receiver));
         }
     }
 
@@ -125,13 +93,9 @@ impl NewTable {
         show(pg_sys::PROGRESS_COPY_BYTES_TOTAL, total_bytes);
     }
 
-    pub fn show_progress(&self, bytes: u64, rows: u64) {
-        show(pg_sys::PROGRESS_COPY_BYTES_PROCESSED, bytes);
-        show(pg_sys::PROGRESS_COPY_TUPLES_PROCESSED, rows);
-    }
-
-    /// Leaves the table to its owner alone, whatever ALTER DEFAULT PRIVILEGES has granted.
-    pub fn finish(self, row_security: bool) {
+    /// Leaves the table to its owner alone, whatever ALTER DEFAULT PRIVILEGES has granted. Returns the
+    /// number of its rows.
+    pub fn finish(self, row_security: bool) -> u64 {
         let receiver = self.receiver;
         // SAFETY: ends what `create` began. This backend holds ACCESS EXCLUSIVE on the table.
         unsafe {
@@ -142,6 +106,38 @@ impl NewTable {
             make_private(self.oid, row_security);
             pg_sys::CommandCounterIncrement();
         }
+        self.rows
+    }
+}
+
+impl Sink for NewTable {
+    #[inline]
+    fn set(&mut self, column: usize, value: Option<&[u8]>) {
+        self.nulls[column] = value.is_none();
+        self.values[column] = bytes::datum(value.unwrap_or_default(), self.by_value[column]);
+    }
+
+    #[inline]
+    unsafe fn insert(&mut self) {
+        let Self { receiver, slot, .. } = *self;
+        // SAFETY: by the caller's promise. The slot frees the row when it gets the next.
+        unsafe {
+            let row = pg_sys::heap_form_tuple(
+                (*slot).tts_tupleDescriptor,
+                self.values.as_mut_ptr(),
+                self.nulls.as_mut_ptr(),
+            );
+            pg_sys::ExecStoreHeapTuple(row, slot, true);
+            let receive = (*receiver).receiveSlot.expect("a receiver has all of its functions");
+            pg_guard_ffi_boundary(|| receive(slot, receiver));
+        }
+        self.rows += 1;
+    }
+
+    fn note_block(&mut self) {
+        self.bytes_read += BLOCK;
+        show(pg_sys::PROGRESS_COPY_BYTES_PROCESSED, self.bytes_read);
+        show(pg_sys::PROGRESS_COPY_TUPLES_PROCESSED, self.rows);
     }
 }
 

@@ -4,8 +4,10 @@
 use std::ops::RangeInclusive;
 use std::ptr::null_mut;
 
+use memory::TryPush;
 use pgrx::pg_sys::{self, Datum, Oid};
 
+use crate::pg::utils::mcxt::OrRaise;
 use crate::pg::utils::process;
 use crate::pg::{BLOCK, compat};
 
@@ -50,7 +52,7 @@ impl Sorter {
                     block.push(number.value() as i64);
                 }
                 let Some(&first) = block.first() else { break };
-                firsts.push(first);
+                firsts.try_push(first).or_raise();
                 pg_sys::BufFileWrite(file, block.as_mut_ptr().cast(), size_of_val(&block[..]));
                 process::check_for_interrupts();
             }
@@ -76,7 +78,8 @@ impl SortedFile {
         for index in start..self.firsts.partition_point(|first| first <= range.end()) {
             self.load(index);
             let from = self.block.partition_point(|number| number < range.start());
-            found.extend(self.block[from..].iter().take_while(|number| range.contains(number)));
+            let numbers = self.block[from..].iter().take_while(|number| range.contains(number));
+            found.try_extend(numbers.copied()).or_raise();
         }
     }
 
