@@ -260,6 +260,7 @@ fn write(mut draft: Draft) -> Result<(), String> {
         return Err(format!("its rows {}", warning::whereabouts(rows)));
     }
     let files = folder::files(heap.tablespace, heap.database, description.id);
+    folder::check_linkable(heap, &files)?;
     let bytes = make_room().and_then(|()| draft.file()).map_err(|_| NotKept::OUT_OF_MEMORY.0)?;
     if let Err(error) = create(&files, &bytes) {
         _ = fs::remove_file(files.unpublished());
@@ -327,7 +328,7 @@ pub fn is_keeping() -> bool {
 }
 
 /// The kept table, if any, that some storage of the committing transaction belongs to.
-pub fn claim_on(storage: Locator) -> Option<Claim> {
+fn claim_on(storage: Locator) -> Option<Claim> {
     TRANSACTION.with(|all| all.claims.as_ref()?.get(&storage).copied())
 }
 
@@ -337,12 +338,12 @@ pub fn mark_kept(graves: &mut [Grave]) {
     }
 }
 
-/// `why_lost` says, for the id of a table, why core is about to free its files after all.
-pub fn after_hand_over(why_lost: impl Fn(u64) -> Option<String>) {
+/// `refusal` says why core is about to free the files after all.
+pub fn after_hand_over(refusal: Option<&str>) {
     for Written { files, name } in TRANSACTION.with(|all| take(&mut all.written)) {
-        if let Some(why) = why_lost(files.id) {
+        if let Some(why) = refusal {
             _ = files.remove_description();
-            warning::table_not_kept(&name, &why);
+            warning::table_not_kept(&name, why);
         }
     }
 }

@@ -1,13 +1,12 @@
 //! Opening a kept table: it must be published, belong to this server's past, and be the user's to read.
 
-use std::io::ErrorKind;
 use std::time::Duration;
 
 use disk::kept::files::Files;
 use graveyard::requests::Scope;
 use kept::description::{Description, Seal};
 use kept::format::{self, Published, StoredColumns};
-use kept::{Unreadable, history};
+use kept::history;
 use pgrx::PgSqlErrorCode::*;
 
 use super::refusal::{refuse, unreadable};
@@ -16,7 +15,7 @@ use crate::pg::utils::elog::Report;
 use crate::pg::utils::{miscinit, process};
 use crate::storage::{drain, shared};
 use crate::undo::describe::catalog;
-use crate::undo::{listing, timeline};
+use crate::undo::{folder, listing, pins, timeline};
 
 pub struct KeptTable {
     pub files: Files,
@@ -27,7 +26,8 @@ pub struct KeptTable {
 
 impl KeptTable {
     pub fn open(id: Option<i64>) -> Result<Self, Report> {
-        let files = listing::find_own(&listing::all(), id)?;
+        let files = listing::find_own(id)?;
+        pins::pin(&files)?;
         let published = format::published(&wait_until_published(&files)?);
         let Published { description, columns, seal } =
             published.map_err(|why| unreadable(files.id, why))?;
@@ -78,21 +78,21 @@ impl KeptTable {
 fn wait_until_published(files: &Files) -> Result<Vec<u8>, Report> {
     /// A worker that was terminated is back after a second.
     const WITHOUT_WORKER: Duration = Duration::from_secs(10);
+    /// The worker has to write and sync all of the table's dirty pages.
+    const LONGEST: Duration = Duration::from_mins(10);
     const POLL: Duration = Duration::from_millis(5);
-    let mut worker_seen = process::now();
+    let start = process::now();
     loop {
-        match files.read_description() {
-            Ok((bytes, true)) => return Ok(bytes),
-            Ok((_, false)) => {}
-            Err(error) if error.kind() == ErrorKind::OutOfMemory => {
-                return Err(unreadable(files.id, Unreadable::OutOfMemory));
+        match files.read_description().map_err(|error| listing::unreadable(files, &error))? {
+            (bytes, true) => return Ok(bytes),
+            _ if !folder::may_be_published(files.table()) => {
+                return Err(listing::missing(Some(files.id as i64)));
             }
-            Err(_) => return Err(listing::missing(Some(files.id as i64))),
+            _ => {}
         }
-        if shared::read(|graveyard| graveyard.worker().is_some()) {
-            worker_seen = process::now();
-        } else if process::now() > worker_seen + WITHOUT_WORKER {
-            let why = "the worker, which has to publish it, is not running";
+        let worker_seen = shared::read(|graveyard| graveyard.last_tick()).max(start);
+        if process::now() > (worker_seen + WITHOUT_WORKER).min(start + LONGEST) {
+            let why = "the worker, which has to publish it, is not running or makes no progress";
             return Err(refuse(files.id, ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE, why));
         }
         drain::wait_for(Scope::ReapedBy(process::now()), Some(Duration::from_secs(1)));

@@ -28,10 +28,11 @@ use self::new_table::NewTable;
 use self::plan::Plan;
 use self::refusal::refuse;
 use crate::fault;
-use crate::pg::access::xact;
+use crate::pg::access::{xact, xlog};
 use crate::pg::utils::elog::Report;
 use crate::pg::utils::fmgr::Call;
 use crate::pg::utils::mcxt::OrRaise;
+use crate::undo::room;
 
 pub fn restore(call: Call) -> Result<Datum, Report> {
     restore_all(&call, &[call.bigint(0)])
@@ -66,6 +67,9 @@ fn restore_all(call: &Call, ids: &[Option<i64>]) -> Result<Datum, Report> {
     }
 
     let mut new = NewTable::create(&name, &first_plan.columns);
+    if let Some(storage) = new.storage() {
+        room::require(storage.tablespace, bytes, !xlog::is_minimal())?;
+    }
     new.begin_progress(bytes);
     first_plan.tell_of_changes();
     rows::copy(&first, &first_plan, &mut new)?;

@@ -9,7 +9,8 @@ use pgrx::pg_sys::{self, Datum, DestReceiver, Oid};
 use super::bytes;
 use super::plan::PlannedColumn;
 use super::rows::Sink;
-use crate::pg::BLOCK;
+use crate::pg::catalog::pg_class::Class;
+use crate::pg::{BLOCK, Locator};
 
 unsafe extern "C-unwind" {
     fn CreateIntoRelDestReceiver(into: *mut pg_sys::IntoClause) -> *mut DestReceiver;
@@ -77,6 +78,11 @@ impl NewTable {
                 rows: 0,
             }
         }
+    }
+
+    /// None for a temporary table.
+    pub fn storage(&self) -> Option<Locator> {
+        Class::find(self.oid)?.locator()
     }
 
     /// Shows the table in `pg_stat_progress_copy` until [`Self::finish`] or an abort.

@@ -20,6 +20,8 @@ fn the_rows_of_one_of_two_truncates_go_back_and_new_rows_follow_them() {
         "TRUNCATE orders",
     ]);
     let listed = follow(&mut session, "ORDER BY dropped_at", "orders", "orders");
+    follow(&mut session, "keep_longer", "2 days", "2 days");
+    assert!(session.holds("SELECT min(kept_until) > now() + '1 day' FROM lazy_drop.kept"));
     let [_, first] = &listed[..] else { panic!("{listed:?}") };
     follow(&mut session, "INSERT INTO orders", "851234567", first.split('|').next().unwrap());
     follow(&mut session, "setval", "orders", "orders");
