@@ -2,6 +2,7 @@
 
 mod big_tables;
 mod bystanders;
+mod describing;
 mod freed_memory;
 mod in_place;
 mod keeping;
@@ -74,6 +75,7 @@ const ALL: &[Workload] = &[
     workload("drop-database", "DROP DATABASE", big_tables::drop_database),
     workload("undo", "Keeping and restoring", undo::run),
     workload("orphans", "Finding and freeing orphans", orphans::run),
+    workload("describe", "Keeping many partitions", describing::run),
     workload("on-commit", "ON COMMIT DELETE ROWS", in_place::on_commit),
     workload("mariadb", "A thousand drops at a full pool in MariaDB", mariadb::thousand),
 ];

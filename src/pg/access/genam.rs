@@ -7,6 +7,9 @@ use pgrx::pg_sys::{self, CommandId, Datum, Oid};
 
 use crate::pg::utils::mcxt::OrRaise;
 
+/// In the place of an index, it has the whole catalog read.
+pub const NO_INDEX: u32 = 0;
+
 /// An index of a catalog, whose first columns are OIDs.
 pub struct CatalogIndex<const KEYS: usize> {
     pub catalog: Oid,
@@ -79,7 +82,14 @@ impl<const KEYS: usize> CatalogIndex<KEYS> {
                 (*snapshot).curcid = command;
             }
             let (index, keys) = (self.index.into(), keys.as_mut_ptr());
-            let scan = pg_sys::systable_beginscan(catalog, index, true, snapshot, KEYS as _, keys);
+            let scan = pg_sys::systable_beginscan(
+                catalog,
+                index,
+                self.index != NO_INDEX,
+                snapshot,
+                KEYS as _,
+                keys,
+            );
             while let Some(tuple) = pg_sys::systable_getnext(scan).as_mut() {
                 if let Some(item) = read(&Row { tuple, descriptor: (*catalog).rd_att }) {
                     found.try_push(item).or_raise();

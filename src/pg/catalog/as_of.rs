@@ -27,6 +27,16 @@ impl CatalogAsOf {
     /// Sees nothing that this transaction has done.
     pub const START: Self = Self(0);
 
+    /// Sees what the commands before this one have written.
+    pub fn before(command: CommandId) -> Self {
+        Self(command)
+    }
+
+    /// The first command whose changes it does not see.
+    pub fn command(self) -> CommandId {
+        self.0
+    }
+
     pub fn scan<T, const KEYS: usize>(
         self,
         index: CatalogIndex<KEYS>,

@@ -70,7 +70,7 @@ impl Report {
     }
 
     pub fn notice(self) {
-        self.emit(pg_sys::NOTICE);
+        self.spelled_for_client().emit(pg_sys::NOTICE);
     }
 
     /// For what a command tells its client if it was given VERBOSE.
@@ -91,7 +91,12 @@ impl Report {
 
     /// A WARNING that the client gets too.
     pub fn warn_client(self) {
-        self.emit(pg_sys::WARNING);
+        self.spelled_for_client().emit(pg_sys::WARNING);
+    }
+
+    fn spelled_for_client(self) -> Self {
+        let [message, detail, hint] = [self.message, self.detail, self.hint].map(spell_for_client);
+        Self { message, detail, hint, ..self }
     }
 
     pub fn raise(self) {
@@ -120,6 +125,33 @@ impl Report {
             texts: [self.message, self.detail, self.hint].map(copy),
         }
     }
+}
+
+/// Core raises an ERROR in sending a character that the client's encoding lacks, and a mere warning
+/// would so abort its transaction. Such a text gets escapes for all that is not ASCII.
+fn spell_for_client(text: Vec<u8>) -> Vec<u8> {
+    // SAFETY: core reads the given bytes and no catalog, and returns them or a new string.
+    let convert = || unsafe {
+        let converted = pg_sys::pg_server_to_client(text.as_ptr().cast(), text.len() as c_int);
+        if converted.cast_const() != text.as_ptr().cast() {
+            pg_sys::pfree(converted.cast());
+        }
+    };
+    if text.is_ascii() || contain(convert).is_ok() {
+        return text;
+    }
+    let mut spelled = String::new();
+    for chunk in text.utf8_chunks() {
+        for character in chunk.valid().chars() {
+            match u32::from(character) {
+                ..0x80 => spelled.push(character),
+                code @ ..0x10000 => spelled += &format!("\\u{code:04x}"),
+                code => spelled += &format!("\\U{code:08x}"),
+            }
+        }
+        spelled += &chunk.invalid().escape_ascii().to_string();
+    }
+    spelled.into_bytes()
 }
 
 /// A report in core's memory, with nothing to drop, so that an error may jump over its frame.
