@@ -1,4 +1,5 @@
-//! Truncation in place, without a scan of the pool. Each module is a feature with its own switch.
+//! Truncation in place, without a scan of shared_buffers. Each public module is a feature with
+//! its own switch.
 
 pub mod on_commit;
 pub mod repeated;

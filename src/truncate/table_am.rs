@@ -1,25 +1,14 @@
-//! Standing in for core as it truncates a heap in place.
+//! Overriding a heap's access method in the relation cache, for a truncation in place.
 //!
-//! `heap_truncate_one_rel` leaves the heap to its access method, which an override replaces in the relation cache. It
-//! then truncates the indexes by itself, unless it finds none. Both changes are private to this
-//! process, and core undoes them whenever it rebuilds the entry.
+//! `heap_truncate_one_rel` leaves the heap to its access method, and then truncates the indexes by
+//! itself, unless it finds none. So an override replaces the method and hides the indexes. Both changes
+//! are private to this process, and core undoes them whenever it rebuilds the entry.
+
+use std::sync::OnceLock;
 
 use pgrx::pg_sys::{self, TableAmRoutine};
 
 use crate::pg::access::relation::Relation;
-
-/// The heap's access method, with another function to truncate in place.
-#[derive(Clone, Copy)]
-pub struct Method(&'static TableAmRoutine);
-
-impl Method {
-    pub fn new(truncate: unsafe extern "C-unwind" fn(pg_sys::Relation)) -> Self {
-        // SAFETY: copies a constant of core's.
-        let heap = unsafe { pg_sys::GetHeapamTableAmRoutine().read() };
-        let method = TableAmRoutine { relation_nontransactional_truncate: Some(truncate), ..heap };
-        Self(Box::leak(Box::new(method)))
-    }
-}
 
 /// A heap with storage that this transaction made. Core keeps the cache entry of such a one at its
 /// address until it is dropped, or until a (sub)transaction ends.
@@ -31,20 +20,27 @@ impl TableAmOverride {
         (relation.is_heap() && relation.has_new_storage()).then_some(Self(relation.0))
     }
 
-    /// Some scans refuse a heap under another method.
+    /// Gives the heap a copy of its method that truncates with `truncate`, which is the same function
+    /// in every call. Some scans refuse such a table, because they tell a heap by its method's address.
     ///
     /// # Safety
     /// The entry must still be cached, and [`Self::end`] must follow while it is.
-    pub unsafe fn begin(self, method: Method) {
+    pub unsafe fn begin(self, truncate: unsafe extern "C-unwind" fn(pg_sys::Relation)) {
+        static METHOD: OnceLock<TableAmRoutine> = OnceLock::new();
         // SAFETY: by the caller's promise. The method differs from the heap's in one function.
-        unsafe { (*self.0).rd_tableam = method.0 }
+        unsafe {
+            (*self.0).rd_tableam = METHOD.get_or_init(|| TableAmRoutine {
+                relation_nontransactional_truncate: Some(truncate),
+                ..pg_sys::GetHeapamTableAmRoutine().read()
+            });
+        }
     }
 
     /// Takes back [`Self::begin`] as core calls the method with `entry`.
     ///
     /// # Safety
     /// `entry` must be the argument of such a call, which is still running.
-    pub unsafe fn arrive(entry: pg_sys::Relation) -> (Self, Relation) {
+    pub unsafe fn resume_as_heap(entry: pg_sys::Relation) -> (Self, Relation) {
         // SAFETY: the entry is open, and the `Relation` gets a reference of its own.
         unsafe {
             (*entry).rd_tableam = pg_sys::GetHeapamTableAmRoutine();

@@ -1,4 +1,4 @@
-//! Cutting a relation's storage in place, without core's scan of the pool.
+//! Cutting a relation's storage in place, without core's scan of shared_buffers.
 
 use std::ffi::c_int;
 
@@ -25,7 +25,7 @@ const SMGR_TRUNCATE_ALL: c_int = 0b111;
 /// Cuts a heap or an index, and its maps, to `blocks`, with the WAL and the checkpoint delay of
 /// core's `RelationTruncate`.
 ///
-/// Returns whether that took no scan. Core still makes one for a long tail, which has paid for it.
+/// Returns whether that took no scan. Core still scans for a long tail, where look-ups cost more.
 pub fn cut(locked: &Exclusive, blocks: BlockNumber) -> bool {
     let relation = locked.relation();
     let entry = relation.0;
@@ -69,7 +69,7 @@ pub fn cut(locked: &Exclusive, blocks: BlockNumber) -> bool {
     }
 }
 
-/// Leaves it to core.
+/// Truncates with core's own `RelationTruncate`.
 pub fn cut_with_scan(locked: &Exclusive, blocks: BlockNumber) {
     // SAFETY: the relation is open, has storage, and nobody else can use it.
     unsafe { pg_sys::RelationTruncate(locked.relation().0, blocks) }
@@ -114,8 +114,8 @@ pub fn empty(locked: &Exclusive) -> bool {
     no_scan
 }
 
-/// Core omits this step. SP-GiST then copies its list of the old pages into the new index, and
-/// later inserts fail on them.
+/// Frees `rd_amcache`, which core omits. SP-GiST then copies its list of the old pages into the new
+/// index, and later inserts fail on them.
 fn forget_method_cache(index: &Relation) {
     // SAFETY: the index is open. Its method keeps one allocation here, and must expect it to go at
     // any time between its calls, as it does on an invalidation.

@@ -1,6 +1,6 @@
-//! ON COMMIT DELETE ROWS. `PreCommit_on_commit_actions` truncates every table on its list at each commit that used a
-//! temporary object. Here the tables are kept off that list, and the ones that the transaction may
-//! have written are put back on it just for the commit. Core still does all the truncating.
+//! ON COMMIT DELETE ROWS. At each commit that used a temporary object, `PreCommit_on_commit_actions`
+//! truncates every table on its list. We keep the tables off that list, and put those that the
+//! transaction may have written back on it just for the commit. Core still does all the truncating.
 //!
 //! A table stays on core's list until the transaction that made it commits, so core alone deals
 //! with savepoints. While the setting is off, all of them are on it.
@@ -11,7 +11,7 @@ mod write_locks;
 
 use pgrx::pg_sys::{self, Oid};
 
-use self::registry::Registry;
+use self::registry::{Registry, Suspect};
 use self::write_locks::WriteLock;
 use crate::events::event::Event;
 use crate::events::statements;
@@ -60,61 +60,56 @@ fn was_asked_to_delete_rows(relation: Oid) -> bool {
     })
 }
 
-/// A write takes ROW EXCLUSIVE, whichever way it comes, and keeps it until the (sub)transaction
-/// ends.
-fn write_locks() -> Vec<WriteLock> {
-    let matter = xact::touched_temp_objects() && REGISTRY.with(|registry| registry.has_unlisted());
-    if matter { write_locks::write_locks() } else { Vec::new() }
-}
-
-fn note_write_locks() {
-    for lock in write_locks() {
-        REGISTRY.with(|registry| registry.suspect(lock.relation, lock.allows_ddl));
+/// Calls `visit` for each relation that the transaction may have written. A write takes ROW EXCLUSIVE,
+/// whichever way it comes, and keeps it until the (sub)transaction ends.
+fn for_each_written(visit: impl Fn(&mut Registry, WriteLock)) {
+    if xact::touched_temp_objects() && REGISTRY.with(|registry| registry.has_unlisted()) {
+        write_locks::for_each(|lock| REGISTRY.with(|registry| visit(registry, lock)));
     }
 }
 
+fn note_write_locks() {
+    for_each_written(|registry, lock| registry.suspect(lock.relation, lock.allows_ddl));
+}
+
 fn before_commit() {
-    if REGISTRY.with(|registry| registry.is_empty()) {
+    if REGISTRY.with(|registry| registry.len() == 0) {
         return;
     }
     note_write_locks();
     let selective = settings::on_commit_delete_rows();
-    let suspects = REGISTRY.with(|registry| registry.begin_commit(selective));
-    let (present, gone) = selection::split_off_gone(suspects);
+    let mut suspects = REGISTRY.with(|registry| registry.begin_commit(selective));
+    let is_gone = |suspect: &mut Suspect| !selection::is_present(suspect.table);
+    let gone = suspects.extract_if(.., is_gone).map(|suspect| suspect.table).collect();
     REGISTRY.with(|registry| registry.forget_at_commit(gone));
-
-    let (listed, any_unlisted) =
-        REGISTRY.with(|registry| (registry.listed(), registry.has_unlisted()));
-    if !any_unlisted {
+    if !REGISTRY.with(|registry| registry.has_unlisted()) {
         return;
     }
-    let is_ours = |table| REGISTRY.with(|registry| registry.contains(table));
-    match selective.then(|| selection::choose(&present, &listed, is_ours)).flatten() {
-        Some(chosen) => list(chosen),
-        // In stock's order, so that an error about a foreign key names the same tables.
-        None => {
-            listed.iter().copied().for_each(xact::unlist);
-            list(
-                REGISTRY
-                    .with(|registry| registry.all())
-                    .into_iter()
-                    .filter(selection::is_present)
-                    .collect(),
-            );
-        }
-    }
-}
 
-fn list(tables: Vec<Oid>) {
+    let listed = REGISTRY.with(|registry| registry.listed());
+    let is_ours = |table| REGISTRY.with(|registry| registry.contains(table));
+    let chosen = if selective { selection::choose(&suspects, &listed, is_ours) } else { None };
+    // Otherwise all are listed anew in stock's order, so that an error about a foreign key names the
+    // same tables.
+    let tables = chosen.unwrap_or_else(|| {
+        listed.into_iter().for_each(xact::unlist);
+        let mut all = REGISTRY.with(|registry| registry.all());
+        all.retain(|&table| selection::is_present(table));
+        all
+    });
     let tables = REGISTRY.with(|registry| registry.list_for_this_commit(tables));
     tables.into_iter().for_each(xact::list_for_truncation);
 }
 
 fn committed() {
+    let was_selective = REGISTRY.with(Registry::committed);
     // Another extension's pre-commit callback may have written a table after ours ran.
-    let locked = write_locks().into_iter().map(|lock| lock.relation);
-    let Some(outcome) = REGISTRY.with(|registry| registry.committed(locked)) else { return };
-    outcome.unlist.iter().copied().for_each(xact::unlist);
-    Counter::TempTablesTruncated.add(outcome.unlist.len() as u64);
-    Counter::TempTablesSkipped.add(outcome.skipped as u64);
+    for_each_written(|registry, lock| registry.suspect_unless_listed(lock.relation));
+    if was_selective {
+        let truncated = REGISTRY.with(Registry::take_listed);
+        Counter::TempTablesTruncated.add(truncated.len() as u64);
+        let all = REGISTRY.with(|registry| registry.len());
+        Counter::TempTablesSkipped.add((all - truncated.len()) as u64);
+        truncated.into_iter().for_each(xact::unlist);
+    }
 }

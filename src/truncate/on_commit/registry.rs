@@ -7,8 +7,9 @@ use pgrx::pg_sys::Oid;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 /// A table that the next commit must look at.
-#[derive(Clone, Copy, Default)]
-pub struct Suspicion {
+#[derive(Clone, Copy)]
+pub struct Suspect {
+    pub table: Oid,
     /// A foreign key to it may have been added, which core must get to check.
     pub altered: bool,
     /// Its truncation may have been cut short, so an empty heap proves nothing.
@@ -18,17 +19,12 @@ pub struct Suspicion {
 /// What is decided before a commit, and holds only if it succeeds.
 #[derive(Default)]
 struct Commit {
+    /// Whether `lazy_drop.on_commit_delete_rows` was on.
     selective: bool,
-    examined: Vec<(Oid, Suspicion)>,
+    examined: Vec<Suspect>,
     gone: Vec<Oid>,
     /// Put on core's list for this commit.
     added: Vec<Oid>,
-}
-
-pub struct Outcome {
-    /// The tables that core has truncated, and that now come off its list.
-    pub unlist: Vec<Oid>,
-    pub skipped: usize,
 }
 
 pub struct Registry {
@@ -37,7 +33,7 @@ pub struct Registry {
     created: u64,
     /// Those that are on core's list between transactions, or were made in this one.
     listed: FxHashSet<Oid>,
-    suspects: FxHashMap<Oid, Suspicion>,
+    suspects: FxHashMap<Oid, Suspect>,
     commit: Option<Commit>,
 }
 
@@ -52,8 +48,8 @@ impl Registry {
         }
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.tables.is_empty()
+    pub fn len(&self) -> usize {
+        self.tables.len()
     }
 
     pub fn contains(&self, table: Oid) -> bool {
@@ -68,9 +64,8 @@ impl Registry {
         self.tables.keys().copied().collect()
     }
 
-    /// Only wanted while some tables are unlisted; otherwise it would cost every commit a copy.
     pub fn listed(&self) -> Vec<Oid> {
-        if self.has_unlisted() { self.listed.iter().copied().collect() } else { Vec::new() }
+        self.listed.iter().copied().collect()
     }
 
     pub fn created(&mut self, relation: Oid, deletes_rows: bool) {
@@ -91,21 +86,28 @@ impl Registry {
         }
     }
 
-    pub fn suspect(&mut self, relation: Oid, altered: bool) {
-        if self.contains(relation) {
-            self.suspects.entry(relation).or_default().altered |= altered;
+    pub fn suspect(&mut self, table: Oid, altered: bool) {
+        self.add_suspect(Suspect { table, altered, half_truncated: false });
+    }
+
+    pub fn suspect_unless_listed(&mut self, table: Oid) {
+        if !self.listed.contains(&table) {
+            self.suspect(table, false);
+        }
+    }
+
+    fn add_suspect(&mut self, new: Suspect) {
+        if self.contains(new.table) {
+            let suspect = self.suspects.entry(new.table).or_insert(new);
+            suspect.altered |= new.altered;
+            suspect.half_truncated |= new.half_truncated;
         }
     }
 
     /// Returns the tables to look at.
-    pub fn begin_commit(&mut self, selective: bool) -> Vec<(Oid, Suspicion)> {
-        let examined: Vec<_> = std::mem::take(&mut self.suspects).into_iter().collect();
-        self.commit = Some(Commit {
-            selective,
-            examined: examined.clone(),
-            gone: Vec::new(),
-            added: Vec::new(),
-        });
+    pub fn begin_commit(&mut self, selective: bool) -> Vec<Suspect> {
+        let examined = Vec::from_iter(std::mem::take(&mut self.suspects).into_values());
+        self.commit = Some(Commit { selective, examined: examined.clone(), ..Commit::default() });
         examined
     }
 
@@ -124,36 +126,30 @@ impl Registry {
         tables
     }
 
-    /// Of the `locked` tables, those that core has not just truncated stay suspect. None if nothing
-    /// comes off core's list.
-    pub fn committed(&mut self, locked: impl Iterator<Item = Oid>) -> Option<Outcome> {
+    /// Makes final what was decided before the commit, and returns whether it was selective.
+    pub fn committed(&mut self) -> bool {
         let Commit { selective, gone, added, .. } = self.commit.take().unwrap_or_default();
         gone.into_iter().for_each(|table| self.forget(table));
         self.listed.extend(added.iter().filter(|table| self.tables.contains_key(table)));
-        for table in locked {
-            if !self.listed.contains(&table) {
-                self.suspect(table, false);
-            }
-        }
-        if !selective {
-            return None;
-        }
-        let mut unlist: Vec<_> = std::mem::take(&mut self.listed).into_iter().collect();
-        // Newest first is the order in which core finds them soonest.
-        unlist.sort_by_key(|table| std::cmp::Reverse(self.tables[table]));
-        Some(Outcome { skipped: self.tables.len() - unlist.len(), unlist })
+        selective
+    }
+
+    /// Notes all tables as off core's list, and returns those that were on it. They come newest
+    /// first, the order in which core finds them soonest.
+    pub fn take_listed(&mut self) -> Vec<Oid> {
+        let mut listed = Vec::from_iter(std::mem::take(&mut self.listed));
+        listed.sort_by_key(|table| std::cmp::Reverse(self.tables[table]));
+        listed
     }
 
     /// Core takes the added tables off its list by itself.
     pub fn aborted(&mut self) {
         let Some(Commit { examined, added, .. }) = self.commit.take() else { return };
-        let cut_short = added
-            .into_iter()
-            .map(|table| (table, Suspicion { half_truncated: true, altered: false }));
-        for (table, earlier) in examined.into_iter().chain(cut_short) {
-            if self.contains(table) {
-                self.suspects.entry(table).or_default().half_truncated |= earlier.half_truncated;
-            }
+        for suspect in examined {
+            self.add_suspect(Suspect { altered: false, ..suspect });
+        }
+        for table in added {
+            self.add_suspect(Suspect { table, altered: false, half_truncated: true });
         }
     }
 }

@@ -3,7 +3,7 @@
 use pgrx::pg_sys::Oid;
 use rustc_hash::FxHashSet;
 
-use super::registry::Suspicion;
+use super::registry::Suspect;
 use crate::pg::access::relation::Relation;
 use crate::pg::catalog::pg_class::{self, Class};
 use crate::pg::storage::lmgr::LockMode;
@@ -15,33 +15,29 @@ fn open(table: Oid) -> Option<Relation> {
     Relation::open(table, LockMode::AccessShare).filter(Relation::is_my_temporary)
 }
 
-pub fn is_present(table: &Oid) -> bool {
-    open(*table).is_some()
+pub fn is_present(table: Oid) -> bool {
+    open(table).is_some()
 }
 
-pub fn split_off_gone(suspects: Vec<(Oid, Suspicion)>) -> (Vec<(Oid, Suspicion)>, Vec<Oid>) {
-    let (present, gone): (Vec<_>, Vec<_>) =
-        suspects.into_iter().partition(|(table, _)| is_present(table));
-    (present, gone.into_iter().map(|(table, _)| table).collect())
+fn needs_truncation(suspect: &Suspect) -> bool {
+    open(suspect.table).is_some_and(|table| {
+        suspect.half_truncated
+            || (suspect.altered && table.may_be_referenced())
+            || !table.is_empty()
+    })
 }
 
 /// The tables to add to those that are `listed` already. None if a table that keeps its rows refers
 /// to one of them, for which core is about to raise an error.
 pub fn choose(
-    suspects: &[(Oid, Suspicion)],
+    suspects: &[Suspect],
     listed: &[Oid],
     is_ours: impl Fn(Oid) -> bool,
 ) -> Option<Vec<Oid>> {
     let mut taken: FxHashSet<_> = listed.iter().copied().collect();
-    let needs_truncation = |&(table, suspicion): &(Oid, Suspicion)| {
-        let needs = |relation: Relation| {
-            suspicion.half_truncated
-                || suspicion.altered && relation.may_be_referenced()
-                || !relation.is_empty()
-        };
-        (!taken.contains(&table) && open(table).is_some_and(needs)).then_some(table)
-    };
-    let mut chosen: Vec<_> = suspects.iter().filter_map(needs_truncation).collect();
+    let unlisted = suspects.iter().filter(|suspect| !taken.contains(&suspect.table));
+    let needy = unlisted.filter(|suspect| needs_truncation(suspect));
+    let mut chosen = Vec::from_iter(needy.map(|suspect| suspect.table));
     taken.extend(&chosen);
 
     // Core refuses to truncate a table without all the tables that refer to it.
@@ -51,7 +47,7 @@ pub fn choose(
     while !unchecked.is_empty() {
         unchecked = pg_class::referencing(&unchecked);
         unchecked.retain(|&table| taken.insert(table));
-        if !unchecked.iter().all(|&table| is_ours(table) && is_present(&table)) {
+        if !unchecked.iter().all(|&table| is_ours(table) && is_present(table)) {
             return None;
         }
         chosen.extend(&unchecked);

@@ -21,35 +21,32 @@ struct Link {
     next: *const Link,
 }
 
-/// All of this backend's write locks, at a cost that depends only on the locks that it holds. A
-/// relation may come twice.
-pub fn write_locks() -> Vec<WriteLock> {
+/// Visits all of this backend's write locks, at a cost that depends only on the locks that it holds. A
+/// relation may come twice. `visit` runs under a lightweight lock, and must not call into core.
+pub fn for_each(mut visit: impl FnMut(WriteLock)) {
     // Another backend may move a lock from the fast path to the main table, never the other way.
-    let mut locks = fast_path_write_locks();
+    visit_fast_path(&mut visit);
     for partition in 0..pg_sys::NUM_LOCK_PARTITIONS as usize {
-        add_write_locks_of(partition, &mut locks);
+        visit_partition(partition, &mut visit);
     }
-    locks
 }
 
-fn fast_path_write_locks() -> Vec<WriteLock> {
-    /// A slot has three bits, for the three weakest modes; ROW EXCLUSIVE is the third.
+fn visit_fast_path(visit: &mut impl FnMut(WriteLock)) {
+    /// A group has 16 slots of three bits, for the three weakest modes. ROW EXCLUSIVE is the third.
     const ROW_EXCLUSIVE: u64 = 0b100;
     // SAFETY: this backend's own slots, read under the lock that guards them.
-    let (_lock, (groups, relations)) = unsafe {
-        (
-            Held::shared(&raw mut (*pg_sys::MyProc).fpInfoLock),
-            compat::fast_path_locks(pg_sys::MyProc),
-        )
-    };
-    let slots = groups.iter().flat_map(|modes| (0..16).map(move |slot| modes >> (3 * slot)));
-    (slots.zip(relations))
-        .filter(|(modes, _)| modes & ROW_EXCLUSIVE != 0)
-        .map(|(_, &relation)| WriteLock { relation, allows_ddl: false })
-        .collect()
+    unsafe {
+        let _lock = Held::shared(&raw mut (*pg_sys::MyProc).fpInfoLock);
+        let (groups, relations) = compat::fast_path_locks(pg_sys::MyProc);
+        for (slot, &relation) in relations.iter().enumerate() {
+            if (groups[slot / 16] >> (3 * (slot % 16))) & ROW_EXCLUSIVE != 0 {
+                visit(WriteLock { relation, allows_ddl: false });
+            }
+        }
+    }
 }
 
-fn add_write_locks_of(partition: usize, locks: &mut Vec<WriteLock>) {
+fn visit_partition(partition: usize, visit: &mut impl FnMut(WriteLock)) {
     // SAFETY: the list links this backend's PROCLOCKs through `procLink`, and is walked under its
     // partition's lock. Seeing it empty without the lock is enough, as in core's LockReleaseAll:
     // all that others add comes from the fast path, which has been read already.
@@ -69,7 +66,7 @@ fn add_write_locks_of(partition: usize, locks: &mut Vec<WriteLock>) {
                 && modes >> pg_sys::RowExclusiveLock != 0
             {
                 let allows_ddl = modes >> pg_sys::ShareRowExclusiveLock != 0;
-                locks.push(WriteLock { relation: tag.locktag_field2.into(), allows_ddl });
+                visit(WriteLock { relation: tag.locktag_field2.into(), allows_ddl });
             }
             link = (*link).next;
         }

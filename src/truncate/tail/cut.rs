@@ -1,4 +1,5 @@
-//! One hold of ACCESS EXCLUSIVE, in which a tail is checked and cut until someone else wants in.
+//! One turn of the loop in core's `lazy_truncate_heap`: under ACCESS EXCLUSIVE, check that the tail is
+//! empty and truncate it, until someone else wants a lock on the table.
 
 use std::time::Duration;
 
@@ -12,71 +13,77 @@ use crate::pg::utils::process;
 use crate::truncate::truncation;
 use crate::{fault, settings};
 
-/// The most blocks that one truncation frees. It cannot be interrupted, and takes the file system
-/// longer the more it frees. With the maps' share this stays under 1/32 of a pool of 1 GB, above
-/// which `DropRelationBuffers` would scan.
+/// The most blocks that one call of `smgrtruncate` frees, since it cannot be interrupted. With the maps'
+/// blocks this is under 1/32 of a shared_buffers of 1 GB, above which `DropRelationBuffers` would scan.
 const SLICE: BlockNumber = 4000;
-/// Blocks that are read between two looks for waiters.
-const BLOCKS_PER_LOOK: BlockNumber = 32;
-/// As in `count_nondeletable_pages`, a hold reads for this long even if someone waits. Beside a
-/// steady reader it would otherwise get nowhere.
-const LEAST_HOLD: Duration = Duration::from_millis(20);
+/// As in `count_nondeletable_pages`, we check for waiters once in so many blocks, and only after we
+/// have held the lock for so long. Beside a steady reader we would otherwise make no progress.
+const BLOCKS_PER_CHECK: BlockNumber = 32;
+const LOCK_CHECK_INTERVAL: Duration = Duration::from_millis(20);
 
-pub enum Outcome {
-    /// The lock was not to be had.
-    Busy,
+/// Why an attempt ended.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Stop {
+    LockNotAvailable,
     /// The table is longer than it was, and the new blocks are about to be filled.
-    Grown,
-    /// The table now has this size, and someone waited before the rest could be read.
-    Yielded(BlockNumber),
-    /// The table now has this size, and no empty tail.
-    Finished(BlockNumber),
+    TableGrew,
+    /// Someone waited for a lock before the whole tail had been read.
+    LockWaiter,
+    /// No empty tail is left.
+    Finished,
 }
 
-/// Cuts the tail of a heap that had `size` blocks, if `lock` takes ACCESS EXCLUSIVE on it.
+pub struct Attempt {
+    pub new_size: BlockNumber,
+    pub stop: Stop,
+}
+
+/// Truncates the tail of a heap that had `size` blocks, if `lock` takes ACCESS EXCLUSIVE on it.
 ///
-/// It never sleeps between slices: a standby holds the lock until the transaction ends.
-pub fn hold(heap: &Heap, size: BlockNumber, lock: impl FnOnce() -> bool) -> Outcome {
+/// It never sleeps between slices, because a standby holds the lock until the transaction ends.
+pub fn attempt(heap: &Heap, size: BlockNumber, lock: impl FnOnce() -> bool) -> Attempt {
     fault::point("trim_wanted");
     heap.flush_wal_ahead();
     if !lock() {
-        return Outcome::Busy;
+        return Attempt { new_size: size, stop: Stop::LockNotAvailable };
     }
     let locked = heap.relation.exclusive().expect("the table was just locked");
-    let outcome =
-        if heap.relation.blocks() == size { cut(heap, &locked, size) } else { Outcome::Grown };
+    let mut new_size = size;
+    let has_grown = heap.relation.blocks() != size;
+    let stop = if has_grown { Stop::TableGrew } else { cut_slices(heap, &locked, &mut new_size) };
     locked.unlock();
-    outcome
+    Attempt { new_size, stop }
 }
 
-fn cut(heap: &Heap, locked: &Exclusive, mut size: BlockNumber) -> Outcome {
+/// Lowers `size` with each slice that it truncates.
+fn cut_slices(heap: &Heap, locked: &Exclusive, size: &mut BlockNumber) -> Stop {
     let locked_at = process::now();
     fault::point("trim_locked");
     let someone_waits = || heap.relation.has_waiters(LockMode::AccessExclusive);
+    let should_yield = || process::now() - locked_at >= LOCK_CHECK_INTERVAL && someone_waits();
     loop {
-        let (end, is_whole) =
-            empty_slice(heap, size, || process::now() - locked_at >= LEAST_HOLD && someone_waits());
-        if end < size {
+        let (new_size, is_whole_tail) = count_nondeletable_pages(heap, *size, should_yield);
+        if new_size < *size {
             if settings::enabled() && !heap.relation.is_my_temporary() {
-                truncation::cut(locked, end);
+                truncation::cut(locked, new_size);
             } else {
-                truncation::cut_with_scan(locked, end);
+                truncation::cut_with_scan(locked, new_size);
             }
-            Counter::BlocksTrimmed.add((size - end).into());
+            Counter::BlocksTrimmed.add((*size - new_size).into());
+            *size = new_size;
             fault::point("trim_cut");
         }
-        if is_whole {
-            return Outcome::Finished(end);
+        if is_whole_tail {
+            return Stop::Finished;
         } else if someone_waits() {
-            return Outcome::Yielded(end);
+            return Stop::LockWaiter;
         }
-        size = end;
     }
 }
 
-/// Reads back from block `size` over at most one slice, or until `should_stop`. Returns where the
-/// empty blocks begin, and whether that is the beginning of the whole tail.
-pub fn empty_slice(
+/// Reads back from the end of a heap of `size` blocks, over at most one slice or until `should_stop`.
+/// Returns the size without the empty blocks that it found, and whether those are the whole tail.
+pub fn count_nondeletable_pages(
     heap: &Heap,
     size: BlockNumber,
     should_stop: impl Fn() -> bool,
@@ -84,12 +91,12 @@ pub fn empty_slice(
     let mut end = size;
     while end > 0 && heap.content(end - 1) == Content::Nothing {
         end -= 1;
-        if end > 0 && (size - end).is_multiple_of(BLOCKS_PER_LOOK) {
+        if end > 0 && (size - end).is_multiple_of(BLOCKS_PER_CHECK) {
             process::check_for_interrupts();
             if size - end >= SLICE || should_stop() {
                 return (end, false);
             }
-            heap.prefetch(end.saturating_sub(BLOCKS_PER_LOOK)..end);
+            heap.prefetch(end.saturating_sub(BLOCKS_PER_CHECK)..end);
         }
     }
     (end, true)

@@ -10,7 +10,7 @@ use crate::pg::access::relation::Relation;
 use crate::pg::access::xlog;
 use crate::pg::compat;
 
-/// The most that a page's line pointers point at.
+/// What a page holds. A page with line pointers of several kinds counts as the last of those below.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Content {
     Nothing,
@@ -19,7 +19,7 @@ pub enum Content {
     Tuples,
 }
 
-/// Reads a heap through a small ring of buffers, so that a long tail does not flood the pool.
+/// Reads a heap through a small ring of buffers, so that a long tail does not fill shared_buffers.
 pub struct Heap<'a> {
     pub relation: &'a Relation,
     ring: pg_sys::BufferAccessStrategy,
@@ -63,7 +63,7 @@ impl<'a> Heap<'a> {
         }
     }
 
-    /// Flushes WAL now if a truncation would, which then has only its own record to wait for.
+    /// Flushes WAL before the lock is taken, so that under it only the truncation's record is flushed.
     pub fn flush_wal_ahead(&self) {
         // SAFETY: an open relation has its row of pg_class.
         let persistence = unsafe { (*(*self.relation.0).rd_rel).relpersistence } as u8;

@@ -1,5 +1,5 @@
-//! Giving back the empty tail of a table without core's scan of the pool, for VACUUM and for
-//! `trim_table`.
+//! Giving back the empty tail of a table without core's scan of shared_buffers, for VACUUM and
+//! for `trim_table`.
 
 mod cut;
 mod heap;

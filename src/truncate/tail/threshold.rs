@@ -13,14 +13,14 @@ const MINIMUM: BlockNumber = 1000;
 const FRACTION: BlockNumber = 16;
 const SHORTEST_SKIPPED_RUN: BlockNumber = 32;
 
-/// The blocks in which a tuple would keep the tail of a table of `size` blocks, last first. The
-/// table is not empty. `skippable` tells what the visibility map says before the scan.
+/// The blocks in which a tuple would keep the tail of a table of `size` blocks, last first.
+/// `size` is not zero. `skippable` tells for each block whether the visibility map lets a scan skip it.
 pub fn deciding_blocks(
     size: BlockNumber,
     skippable: impl FnOnce(Range<BlockNumber>) -> Vec<bool>,
 ) -> Vec<BlockNumber> {
     let (last, first) = (size - 1, size - (size / FRACTION).clamp(1, MINIMUM));
-    // The last block is always scanned. A run that begins before `first` may be long enough.
+    // A run of skippable blocks that begins before `first` counts with its whole length.
     let mut next = first.saturating_sub(SHORTEST_SKIPPED_RUN);
     let mut scanned = Vec::new();
     if first < last {
@@ -32,6 +32,7 @@ pub fn deciding_blocks(
             next = end;
         }
     }
+    // Core always scans the last block.
     scanned.push(last);
     scanned.reverse();
     scanned

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use pgrx::PgSqlErrorCode::{self, *};
-use pgrx::pg_sys::{self, BlockNumber, Datum, Oid};
+use pgrx::pg_sys::{self, Datum, Oid};
 
-use super::cut::{self, Outcome};
+use super::cut::{self, Attempt, Stop};
 use super::heap::Heap;
 use crate::pg::access::relation::Relation;
 use crate::pg::access::xact::{self, Subtransaction};
@@ -18,26 +18,27 @@ use crate::pg::utils::elog::Report;
 use crate::pg::utils::fmgr::Call;
 use crate::pg::utils::process;
 
-/// How long locks are tried for since the last block was freed. After that each relation that is
-/// left gets one try.
-const PATIENCE: Duration = Duration::from_secs(2);
+/// We poll for locks until this long after a block was last freed. Each relation that is left then
+/// gets a single try.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(2);
 const RETRY: Duration = Duration::from_millis(10);
 
 pub fn trim_table(call: Call) -> Result<Datum, Report> {
     let table = call.oid_argument().unwrap_or(Oid::INVALID);
     let class = check(table)?;
-    let mut trim = Trim { freed: 0, deadline: process::now() + PATIENCE };
+    let mut trim = Trim { freed: 0, deadline: process::now() + LOCK_TIMEOUT };
     if class.kind() == pg_sys::RELKIND_PARTITIONED_TABLE {
         // The parent is not locked: DDL that waited for it would block all its readers.
-        pg_inherits::with_inheritors(table)
-            .into_iter()
-            .for_each(|partition| trim.partition(partition));
+        for partition in pg_inherits::with_inheritors(table) {
+            trim.partition(partition);
+        }
     } else {
-        match trim.table(table, &class) {
+        match trim.table(table) {
             Ok(()) => {}
-            Err(Unfit::Gone) => return Err(missing(table)),
-            Err(Unfit::Forbidden) => return Err(forbidden(&class)),
-            Err(Unfit::NoHeap) => {
+            Err(Obstacle::InUse) => in_use(&class).notice(),
+            Err(Obstacle::Gone) => return Err(missing(table)),
+            Err(Obstacle::Forbidden) => return Err(forbidden(&class)),
+            Err(Obstacle::NoHeap) => {
                 let why = "it does not use the heap access method";
                 return Err(refuse(&class, ERRCODE_FEATURE_NOT_SUPPORTED, why));
             }
@@ -93,8 +94,13 @@ fn refuse(class: &Class, code: PgSqlErrorCode, why: &str) -> Report {
         .code(code)
 }
 
-/// What only shows once a table is locked.
-enum Unfit {
+fn in_use(class: &Class) -> Report {
+    Report::new([b"stopped trimming \"", class.name().bytes(), b"\" because it is in use"].concat())
+}
+
+/// Why a table was not trimmed, or not to the end.
+enum Obstacle {
+    InUse,
     Gone,
     Forbidden,
     NoHeap,
@@ -109,110 +115,90 @@ impl Trim {
     /// As in VACUUM, a partition that cannot be processed does not stop the others.
     fn partition(&mut self, partition: Oid) {
         let is_table = |class: &Class| class.kind() == pg_sys::RELKIND_RELATION;
-        if let Some(class) = Class::find(partition).filter(is_table)
-            && let Err(Unfit::Forbidden) = self.table(partition, &class)
-        {
-            forbidden(&class).notice();
+        let Some(class) = Class::find(partition).filter(is_table) else { return };
+        match self.table(partition) {
+            Err(Obstacle::InUse) => in_use(&class).notice(),
+            Err(Obstacle::Forbidden) => forbidden(&class).notice(),
+            Ok(()) | Err(Obstacle::Gone | Obstacle::NoHeap) => {}
         }
     }
 
     /// Trims a table and its TOAST table, and keeps no lock on them.
-    fn table(&mut self, table: Oid, class: &Class) -> Result<(), Unfit> {
-        let finished = self.with_maintenance_lock(table, |trim, relation| {
-            let relation = relation.ok_or(Unfit::Gone)?;
-            if !Class::find(table).is_some_and(|class| class.user_may_vacuum()) {
-                return Err(Unfit::Forbidden);
+    fn table(&mut self, oid: Oid) -> Result<(), Obstacle> {
+        self.with_maintenance_lock(oid, |trim, table| {
+            if !Class::find(oid).is_some_and(|class| class.user_may_vacuum()) {
+                return Err(Obstacle::Forbidden);
             }
-            let finished = trim.heap(&Heap::of(relation).ok_or(Unfit::NoHeap)?, relation);
-            let toast_finished = relation.toast_oid().is_none_or(|toast| {
-                let body = |trim: &mut Self, toast: Option<&Relation>| {
-                    toast.and_then(Heap::of).is_none_or(|toast| trim.heap(&toast, relation))
-                };
-                trim.with_maintenance_lock(toast, body).unwrap_or(false)
+            let result = trim.heap(&Heap::of(table).ok_or(Obstacle::NoHeap)?, table);
+            let Some(toast) = table.toast_oid() else { return result };
+            let toast_result = trim.with_maintenance_lock(toast, |trim, toast| {
+                Heap::of(toast).map_or(Ok(()), |heap| trim.heap(&heap, table))
             });
-            Ok(finished && toast_finished)
-        });
-        if !finished.transpose()?.unwrap_or(false) {
-            let name = class.name();
-            Report::new(
-                [b"stopped trimming \"", name.bytes(), b"\" because it is in use"].concat(),
-            )
-            .notice();
-        }
-        Ok(())
-    }
-
-    /// Runs `body` under SHARE UPDATE EXCLUSIVE, which keeps out other maintenance and DDL, but no
-    /// reader or writer. None if the lock was not to be had.
-    fn with_maintenance_lock<T>(
-        &mut self,
-        oid: Oid,
-        body: impl FnOnce(&mut Self, Option<&Relation>) -> T,
-    ) -> Option<T> {
-        const LOCK: LockMode = LockMode::ShareUpdateExclusive;
-        process::check_for_interrupts();
-        self.lock(oid, LOCK, || false).then(|| {
-            let relation = Relation::open(oid, LOCK);
-            let result = body(self, relation.as_ref());
-            // Opening it has taken the lock a second time.
-            if relation.map(drop).is_some() {
-                LOCK.release(oid);
-            }
-            LOCK.release(oid);
-            result
+            if let Err(Obstacle::InUse) = toast_result { toast_result } else { result }
         })
     }
 
-    /// Returns whether the whole tail is gone. `table` is the heap's own relation, or the table
-    /// whose TOAST it holds.
-    fn heap(&mut self, heap: &Heap, table: &Relation) -> bool {
+    /// Runs `body` under SHARE UPDATE EXCLUSIVE, which keeps out other maintenance and DDL, but no
+    /// reader or writer.
+    fn with_maintenance_lock(
+        &mut self,
+        oid: Oid,
+        body: impl FnOnce(&mut Self, &Relation) -> Result<(), Obstacle>,
+    ) -> Result<(), Obstacle> {
+        const LOCK: LockMode = LockMode::ShareUpdateExclusive;
+        process::check_for_interrupts();
+        if !self.lock(oid, LOCK, || false) {
+            return Err(Obstacle::InUse);
+        }
+        // Opening the relation, if it still exists, takes the lock a second time.
+        let relation = Relation::open(oid, LOCK);
+        LOCK.release(oid);
+        let result = body(self, &relation.ok_or(Obstacle::Gone)?);
+        LOCK.release(oid);
+        result
+    }
+
+    /// `table` is the heap's own relation, or the table whose TOAST it holds.
+    fn heap(&mut self, heap: &Heap, table: &Relation) -> Result<(), Obstacle> {
         let relation = heap.relation;
         relation.check_not_in_use(c"trim_table");
         let blocks_others = || {
             [relation, table].iter().any(|held| held.has_waiters(LockMode::ShareUpdateExclusive))
         };
-        let before = relation.blocks();
-        // This look finds out whether the exclusive lock is needed, and reads a short tail in.
-        if compat::old_snapshots_need_empty_pages()
-            || cut::empty_slice(heap, before, blocks_others).0 == before
-        {
-            return true;
+        let old_size = relation.blocks();
+        if compat::old_snapshots_need_empty_pages() {
+            return Ok(());
         }
-        let mut size = before;
-        let finished = loop {
+        // A look without the exclusive lock shows whether it is needed, and caches a short tail.
+        let (nonempty_size, _) = cut::count_nondeletable_pages(heap, old_size, blocks_others);
+        if nonempty_size == old_size {
+            return Ok(());
+        }
+        let mut size = old_size;
+        let stop = loop {
             let lock = || self.lock(relation.oid(), LockMode::AccessExclusive, blocks_others);
             // A standby lets go of the lock when it replays the rollback. It would otherwise hold
-            // those of all partitions until the statement ends. The cut itself is not undone.
+            // those of all partitions until the statement ends. The truncation is not undone.
             let rolled_back = Subtransaction::begin();
-            let outcome = cut::hold(heap, size, lock);
+            let Attempt { new_size, stop } = cut::attempt(heap, size, lock);
             drop(rolled_back);
             heap.flush_wal_ahead();
-            match outcome {
-                Outcome::Busy | Outcome::Grown => break false,
-                Outcome::Yielded(end) => self.note_progress(&mut size, end),
-                Outcome::Finished(end) => {
-                    self.note_progress(&mut size, end);
-                    break true;
-                }
+            if new_size < size {
+                self.freed += i64::from(size - new_size);
+                self.deadline = process::now() + LOCK_TIMEOUT;
+                size = new_size;
             }
-            if blocks_others() {
-                break false;
+            if stop != Stop::LockWaiter || blocks_others() {
+                break stop;
             }
         };
-        if size < before {
+        if size < old_size {
             heap.record_size(size);
         }
-        finished
+        if stop == Stop::Finished { Ok(()) } else { Err(Obstacle::InUse) }
     }
 
-    fn note_progress(&mut self, size: &mut BlockNumber, end: BlockNumber) {
-        if end < *size {
-            self.freed += i64::from(*size - end);
-            (*size, self.deadline) = (end, process::now() + PATIENCE);
-        }
-    }
-
-    /// Never joins the lock's queue, where it would block those behind it.
+    /// Polls for a lock. Waiting in its queue would block everyone who comes later.
     fn lock(&self, relation: Oid, lock: LockMode, give_up: impl Fn() -> bool) -> bool {
         while !lock.try_on(relation) {
             if process::now() >= self.deadline || give_up() {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use pgrx::pg_sys::{self, BlockNumber, BufferAccessStrategy, VacuumParams};
 
-use super::cut::{self, Outcome};
+use super::cut::{self, Attempt, Stop};
 use super::heap::{Content, Heap};
 use super::threshold;
 use super::vacuumlazy::{self, RelationVacuum, Vacuum};
@@ -22,6 +22,7 @@ use crate::{fault, settings};
 const RETRY: Duration = Duration::from_millis(50);
 const RETRIES: u32 = 100;
 
+/// The function that ours has replaced: `heap_vacuum_rel`, or that of another extension.
 static NEXT: Local<Option<RelationVacuum>> = Local::new(None);
 /// What the running VACUUM found before core's scan. Core refuses one VACUUM inside another.
 static PLAN: Local<Option<Plan>> = Local::new(None);
@@ -60,93 +61,91 @@ unsafe extern "C-unwind" fn relation_vacuum(
             return next(relation, parameters, strategy);
         }
         next(relation, &mut vacuum.parameters_without_truncation(), strategy);
-        guarded(|| truncate(&vacuum));
+        guarded(|| truncate_if_worthwhile(&vacuum));
     }
 }
 
-/// Whether the truncation is left to [`truncate`].
+/// Decides whether we truncate in core's place, and if so leaves a [`Plan`] for it.
 fn take_over(vacuum: &Vacuum) -> bool {
     let is_wanted = settings::fast_vacuum_truncate()
         && vacuum.may_truncate()
         && !vacuum.is_of_catalog()
         && !compat::old_snapshots_need_empty_pages();
-    // Another access method may borrow the heap's functions. A temporary table costs no scan.
-    let is_ours = |table: &Relation| table.is_heap() && !table.is_my_temporary();
-    let Some(table) = is_wanted.then(|| vacuum.table()).flatten().filter(is_ours) else {
+    if !is_wanted {
         return false;
-    };
-    let (began, size) = (process::now(), table.blocks());
-    if size > 0 {
-        let deciding_blocks =
-            threshold::deciding_blocks(size, |blocks| vacuum.skippable(&table, blocks));
-        PLAN.with(|plan| *plan = Some(Plan { began, size, deciding_blocks }));
     }
-    size > 0
+    let table = vacuum.table();
+    // Another access method may borrow the heap's functions. A temporary table costs no scan.
+    if !table.is_heap() || table.is_my_temporary() {
+        return false;
+    }
+    let (began, size) = (process::now(), table.blocks());
+    if size == 0 {
+        return false;
+    }
+    let deciding_blocks = threshold::deciding_blocks(size, |range| vacuum.skippable(&table, range));
+    PLAN.with(|plan| *plan = Some(Plan { began, size, deciding_blocks }));
+    true
 }
 
-fn truncate(vacuum: &Vacuum) -> Option<()> {
-    let plan = PLAN.with(Option::take)?;
-    let table = vacuum.table()?;
-    let heap = Heap::of(&table)?;
+fn should_attempt_truncation(vacuum: &Vacuum, heap: &Heap, plan: &Plan) -> bool {
     let holds_tuples = |&block| {
         process::check_for_interrupts();
         heap.content(block) == Content::Tuples
     };
-    if vacuum.ended_in_failsafe()
-        || heap.content(plan.size - 1) != Content::Nothing
-        || plan.deciding_blocks.iter().any(holds_tuples)
-    {
-        return None;
+    !vacuum.ended_in_failsafe()
+        && heap.content(plan.size - 1) == Content::Nothing
+        && !plan.deciding_blocks.iter().any(holds_tuples)
+}
+
+fn truncate_if_worthwhile(vacuum: &Vacuum) {
+    let plan = PLAN.with(Option::take).expect("take_over has left a plan");
+    let table = vacuum.table();
+    let Some(heap) = Heap::of(&table) else { return };
+    if !should_attempt_truncation(vacuum, &heap, &plan) {
+        return;
     }
-    let name = Class::find(table.oid())?.qualified_name();
-    let size = vacuum.show_truncating(plan.size, || {
-        let size = cut_tail(vacuum, &heap, plan.size, name.relation.bytes());
-        (size < plan.size).then(|| heap.record_size(size)).map(|()| size)
-    })?;
-    // Core's own entry for this run is written by now, and says that no page was removed.
-    if vacuum.is_logged_after(process::now() - plan.began) {
+    let name = Class::find(table.oid()).expect("the table is locked").qualified_name();
+    vacuum.start_progress(plan.size);
+    let size = lazy_truncate_heap(vacuum, &heap, plan.size, name.relation.bytes());
+    if size < plan.size {
+        heap.record_size(size);
+    }
+    vacuumlazy::end_progress();
+    // Core's own log entry for this run is written by now, and says that no page was removed.
+    if size < plan.size && vacuum.is_logged_after(process::now() - plan.began) {
         let database = pg_database::my_name();
         let name = [database.bytes(), name.schema.bytes(), name.relation.bytes()].join(&b'.');
         let sizes = format!("\" from {} to {size} pages", plan.size);
-        Report::new(
-            [b"lazy_drop: autovacuum truncated table \"", &*name, sizes.as_bytes()].concat(),
-        )
-        .log();
+        let message = [b"lazy_drop: autovacuum truncated table \"", &*name, sizes.as_bytes()];
+        Report::new(message.concat()).log();
     }
-    Some(())
 }
 
-/// Returns the size that is left. The messages are those of `lazy_truncate_heap`, which scripts
-/// look for.
-fn cut_tail(vacuum: &Vacuum, heap: &Heap, mut size: BlockNumber, name: &[u8]) -> BlockNumber {
-    let tell = |before: &str, after: &str| {
-        Report::new([before.as_bytes(), b"\"", name, b"\": ", after.as_bytes()].concat())
+/// Returns the size that is left. The messages are those of core's function, which scripts look for.
+fn lazy_truncate_heap(vacuum: &Vacuum, heap: &Heap, mut size: u32, name: &[u8]) -> BlockNumber {
+    let report = |prefix: &str, text: &str| {
+        Report::new([prefix.as_bytes(), b"\"", name, b"\": ", text.as_bytes()].concat())
             .info_or_debug(vacuum.is_verbose());
     };
     loop {
-        let (end, yielded) = match cut::hold(heap, size, || lock(heap.relation)) {
-            Outcome::Busy => {
-                tell("", "stopping truncate due to conflicting lock request");
-                return size;
-            }
-            Outcome::Grown => return size,
-            Outcome::Yielded(end) => (end, true),
-            Outcome::Finished(end) => (end, false),
-        };
-        if yielded {
-            tell("table ", "suspending truncate due to conflicting lock request");
+        let Attempt { new_size, stop } = cut::attempt(heap, size, || lock(heap.relation));
+        if stop == Stop::LockNotAvailable {
+            report("", "stopping truncate due to conflicting lock request");
+        } else if stop == Stop::LockWaiter {
+            report("table ", "suspending truncate due to conflicting lock request");
         }
-        if end < size {
-            tell("table ", &format!("truncated {size} to {end} pages"));
+        if new_size < size {
+            report("table ", &format!("truncated {size} to {new_size} pages"));
         }
-        if !yielded {
-            return end;
+        if stop != Stop::LockWaiter {
+            return new_size;
         }
-        size = end;
+        size = new_size;
     }
 }
 
-/// Never joins the lock's queue, where it would block those behind it.
+/// Polls for ACCESS EXCLUSIVE. Waiting in the lock's queue would block everyone who comes later.
 fn lock(table: &Relation) -> bool {
     (0..=RETRIES).any(|retry| {
         if retry > 0 {

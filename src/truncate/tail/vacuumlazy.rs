@@ -1,4 +1,4 @@
-//! The heap's `relation_vacuum`: taking its place, and what core decides inside it.
+//! Replacing the heap's `relation_vacuum`, and repeating what core's vacuumlazy.c decides inside it.
 
 use std::ffi::c_int;
 use std::ops::Range;
@@ -59,8 +59,8 @@ impl Vacuum {
     }
 
     /// Another reference to the table, which `vacuum_rel` has locked.
-    pub fn table(&self) -> Option<Relation> {
-        Relation::open(self.class.oid, LockMode::ShareUpdateExclusive)
+    pub fn table(&self) -> Relation {
+        Relation::open(self.class.oid, LockMode::ShareUpdateExclusive).expect("the table is locked")
     }
 
     /// `vacuum_rel` has resolved the command's option, the table's and the server's into this.
@@ -97,19 +97,19 @@ impl Vacuum {
 
     /// The test at the end of `vacuum_get_cutoffs`, which cannot be called twice: it warns.
     fn is_aggressive(&self) -> bool {
-        let is_past = |next: u32, oldest: u32, asked: c_int, default: c_int, most: c_int| {
-            let limit = if asked < 0 { default } else { asked };
-            next.wrapping_sub(oldest) as c_int >= limit.min((f64::from(most) * 0.95) as c_int)
+        let is_too_old = |next: u32, oldest: u32, table_age: c_int, default: c_int, max_age| {
+            let limit = if table_age < 0 { default } else { table_age };
+            next.wrapping_sub(oldest) as c_int >= limit.min((f64::from(max_age) * 0.95) as c_int)
         };
         // SAFETY: reads settings, and counters under their own locks.
         unsafe {
-            is_past(
+            is_too_old(
                 pg_sys::ReadNextFullTransactionId().value as u32,
                 self.class.relfrozenxid.into(),
                 self.parameters.freeze_table_age,
                 pg_sys::vacuum_freeze_table_age,
                 autovacuum_freeze_max_age,
-            ) || is_past(
+            ) || is_too_old(
                 pg_sys::ReadNextMultiXactId().into(),
                 self.class.relminmxid.into(),
                 self.parameters.multixact_freeze_table_age,
@@ -138,9 +138,9 @@ impl Vacuum {
         }
     }
 
-    /// Shows the table in pg_stat_progress_vacuum as `truncating heap` while `body` runs. An abort
-    /// clears the row too.
-    pub fn show_truncating<T>(&self, blocks: BlockNumber, body: impl FnOnce() -> T) -> T {
+    /// Shows the table in pg_stat_progress_vacuum as `truncating heap` until [`end_progress`] or an
+    /// abort.
+    pub fn start_progress(&self, blocks: BlockNumber) {
         let columns = [
             (pg_sys::PROGRESS_VACUUM_PHASE, pg_sys::PROGRESS_VACUUM_PHASE_TRUNCATE),
             (pg_sys::PROGRESS_VACUUM_TOTAL_HEAP_BLKS, blocks),
@@ -155,11 +155,12 @@ impl Vacuum {
                 pg_sys::pgstat_progress_update_param(column as c_int, value.into());
             }
         }
-        let result = body();
-        // SAFETY: as above.
-        unsafe { pg_sys::pgstat_progress_end_command() };
-        result
     }
+}
+
+pub fn end_progress() {
+    // SAFETY: writes this process's own status entry.
+    unsafe { pg_sys::pgstat_progress_end_command() }
 }
 
 /// Sleeps between two tries for the lock, under the wait event of `lazy_truncate_heap`.
