@@ -4,6 +4,7 @@
 //!
 //! Only core's own TRUNCATE may see such a table, so any other event ends all overrides.
 
+use memory::TryPush;
 use pgrx::pg_sys::{self, Oid};
 
 use super::table_am::TableAmOverride;
@@ -15,6 +16,7 @@ use crate::pg::storage::bufmgr;
 use crate::pg::storage::lmgr::LockMode;
 use crate::pg::utils::elog::guarded;
 use crate::pg::utils::local::Local;
+use crate::pg::utils::mcxt::OrRaise;
 use crate::pg::{BLOCK, MB};
 use crate::{fault, settings};
 
@@ -55,7 +57,7 @@ fn begin_override(relation: &Relation) {
     let Some(new) = TableAmOverride::of(relation).filter(|_| !relation.is_my_temporary()) else {
         return;
     };
-    OVERRIDES.with(|all| all.begun.push(new));
+    OVERRIDES.with(|all| all.begun.try_push(new)).or_raise();
     // SAFETY: the relation is open, and `end_overrides` runs before its entry can go.
     unsafe { new.begin(on_truncate) };
 }
@@ -69,7 +71,7 @@ unsafe extern "C-unwind" fn on_truncate(entry: pg_sys::Relation) {
             let (current, heap) = TableAmOverride::resume_as_heap(entry);
             let locked = heap.exclusive().expect("TRUNCATE holds the lock");
             empty(&locked);
-            OVERRIDES.with(|all| all.begun.push(current));
+            OVERRIDES.with(|all| all.begun.try_push(current)).or_raise();
             current.hide_indexes();
             fault::point("indexes_hidden");
         })

@@ -9,6 +9,7 @@ mod registry;
 mod selection;
 mod write_locks;
 
+use memory::TryCollect;
 use pgrx::pg_sys::{self, Oid};
 
 use self::registry::{Registry, Suspect};
@@ -20,6 +21,7 @@ use crate::pg::access::xact;
 use crate::pg::catalog::pg_class::Class;
 use crate::pg::utility::Statement;
 use crate::pg::utils::local::Local;
+use crate::pg::utils::mcxt::OrRaise;
 use crate::settings;
 
 static REGISTRY: Local<Registry> = Local::new(Registry::new());
@@ -30,7 +32,7 @@ pub fn on(event: Event) {
         // Any new relation may have taken the OID of a table that is gone.
         Event::RelationCreated(relation) => {
             let deletes_rows = was_asked_to_delete_rows(relation);
-            REGISTRY.with(|registry| registry.created(relation, deletes_rows))
+            REGISTRY.with(|registry| registry.created(relation, deletes_rows)).or_raise();
         }
         Event::RelationDropped { relation: table, .. } => {
             REGISTRY.with(|registry| registry.suspect(table, false))
@@ -78,26 +80,27 @@ fn before_commit() {
     }
     note_write_locks();
     let selective = settings::on_commit_delete_rows();
-    let mut suspects = REGISTRY.with(|registry| registry.begin_commit(selective));
+    let mut suspects = REGISTRY.with(|registry| registry.begin_commit(selective)).or_raise();
     let is_gone = |suspect: &mut Suspect| !selection::is_present(suspect.table);
-    let gone = suspects.extract_if(.., is_gone).map(|suspect| suspect.table).collect();
+    let gone = suspects.extract_if(.., is_gone).map(|suspect| suspect.table);
+    let gone = gone.try_collect_vec().or_raise();
     REGISTRY.with(|registry| registry.forget_at_commit(gone));
     if !REGISTRY.with(|registry| registry.has_unlisted()) {
         return;
     }
 
-    let listed = REGISTRY.with(|registry| registry.listed());
+    let listed = REGISTRY.with(|registry| registry.listed()).or_raise();
     let is_ours = |table| REGISTRY.with(|registry| registry.contains(table));
     let chosen = if selective { selection::choose(&suspects, &listed, is_ours) } else { None };
     // Otherwise all are listed anew in stock's order, so that an error about a foreign key names the
     // same tables.
-    let tables = chosen.unwrap_or_else(|| {
+    let mut tables = chosen.unwrap_or_else(|| {
         listed.into_iter().for_each(xact::unlist);
-        let mut all = REGISTRY.with(|registry| registry.all());
+        let mut all = REGISTRY.with(|registry| registry.all()).or_raise();
         all.retain(|&table| selection::is_present(table));
         all
     });
-    let tables = REGISTRY.with(|registry| registry.list_for_this_commit(tables));
+    REGISTRY.with(|registry| registry.list_for_this_commit(&mut tables)).or_raise();
     tables.into_iter().for_each(xact::list_for_truncation);
 }
 
@@ -106,10 +109,12 @@ fn committed() {
     // Another extension's pre-commit callback may have written a table after ours ran.
     for_each_written(|registry, lock| registry.suspect_unless_listed(lock.relation));
     if was_selective {
-        let truncated = REGISTRY.with(Registry::take_listed);
-        Counter::TempTablesTruncated.add(truncated.len() as u64);
-        let all = REGISTRY.with(|registry| registry.len());
-        Counter::TempTablesSkipped.add((all - truncated.len()) as u64);
-        truncated.into_iter().for_each(xact::unlist);
+        let mut truncated = 0;
+        while let Some(table) = REGISTRY.with(Registry::pop_listed) {
+            xact::unlist(table);
+            truncated += 1;
+        }
+        Counter::TempTablesTruncated.add(truncated);
+        Counter::TempTablesSkipped.add(REGISTRY.with(|registry| registry.len()) as u64 - truncated);
     }
 }

@@ -2,9 +2,13 @@
 //! rows.
 //!
 //! An entry is only a hint. Its table may be gone, and its OID may be somebody else's by now.
+//!
+//! The callbacks after a commit or an abort must not fail, and so must not allocate (invariant 8). All
+//! the room that they need for a table is reserved when the table is created.
 
+use memory::{OutOfMemory, TryCollect};
 use pgrx::pg_sys::Oid;
-use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 /// A table that the next commit must look at.
 #[derive(Clone, Copy)]
@@ -27,13 +31,21 @@ struct Commit {
     added: Vec<Oid>,
 }
 
+struct Entry {
+    /// The table's place in the order of creation.
+    serial: u64,
+    /// Whether it is in [`Registry::listed`].
+    is_listed: bool,
+    /// Its index in [`Registry::suspects`], if it is there.
+    suspect: Option<usize>,
+}
+
 pub struct Registry {
-    /// Each table's place in the order of creation.
-    tables: FxHashMap<Oid, u64>,
-    created: u64,
-    /// Those that are on core's list between transactions, or were made in this one.
-    listed: FxHashSet<Oid>,
-    suspects: FxHashMap<Oid, Suspect>,
+    tables: FxHashMap<Oid, Entry>,
+    last_serial: u64,
+    /// The tables that are on core's list between transactions, or were made in this one.
+    listed: Vec<Oid>,
+    suspects: Vec<Suspect>,
     commit: Option<Commit>,
 }
 
@@ -41,9 +53,9 @@ impl Registry {
     pub const fn new() -> Self {
         Self {
             tables: FxHashMap::with_hasher(FxBuildHasher),
-            created: 0,
-            listed: FxHashSet::with_hasher(FxBuildHasher),
-            suspects: FxHashMap::with_hasher(FxBuildHasher),
+            last_serial: 0,
+            listed: Vec::new(),
+            suspects: Vec::new(),
             commit: None,
         }
     }
@@ -60,29 +72,46 @@ impl Registry {
         self.tables.len() > self.listed.len()
     }
 
-    pub fn all(&self) -> Vec<Oid> {
-        self.tables.keys().copied().collect()
+    pub fn all(&self) -> Result<Vec<Oid>, OutOfMemory> {
+        self.tables.keys().copied().try_collect_vec()
     }
 
-    pub fn listed(&self) -> Vec<Oid> {
-        self.listed.iter().copied().collect()
+    pub fn listed(&self) -> Result<Vec<Oid>, OutOfMemory> {
+        self.listed.iter().copied().try_collect_vec()
     }
 
-    pub fn created(&mut self, relation: Oid, deletes_rows: bool) {
-        self.forget(relation);
-        if deletes_rows {
-            self.created += 1;
-            self.tables.insert(relation, self.created);
-            self.listed.insert(relation);
-            // Its creation may yet be rolled back.
-            self.suspect(relation, false);
+    pub fn created(&mut self, relation: Oid, deletes_rows: bool) -> Result<(), OutOfMemory> {
+        self.forget(&[relation]);
+        if !deletes_rows {
+            return Ok(());
         }
+        let count = self.tables.len() + 1;
+        memory::try_reserve(|| {
+            self.tables.try_reserve(1)?;
+            self.listed.try_reserve(count - self.listed.len())?;
+            self.suspects.try_reserve(count - self.suspects.len())
+        })?;
+        self.last_serial += 1;
+        let entry = Entry { serial: self.last_serial, is_listed: true, suspect: None };
+        self.tables.insert(relation, entry);
+        self.listed.push(relation);
+        // Its creation may yet be rolled back.
+        self.suspect(relation, false);
+        Ok(())
     }
 
-    fn forget(&mut self, table: Oid) {
-        if self.tables.remove(&table).is_some() {
-            self.listed.remove(&table);
-            self.suspects.remove(&table);
+    fn forget(&mut self, tables: &[Oid]) {
+        let count = self.tables.len();
+        for table in tables {
+            self.tables.remove(table);
+        }
+        if self.tables.len() == count {
+            return;
+        }
+        self.listed.retain(|table| self.tables.contains_key(table));
+        self.suspects.retain(|suspect| self.tables.contains_key(&suspect.table));
+        for (index, suspect) in self.suspects.iter().enumerate() {
+            entry_of(&mut self.tables, suspect.table).suspect = Some(index);
         }
     }
 
@@ -91,24 +120,31 @@ impl Registry {
     }
 
     pub fn suspect_unless_listed(&mut self, table: Oid) {
-        if !self.listed.contains(&table) {
+        if self.tables.get(&table).is_some_and(|entry| !entry.is_listed) {
             self.suspect(table, false);
         }
     }
 
     fn add_suspect(&mut self, new: Suspect) {
-        if self.contains(new.table) {
-            let suspect = self.suspects.entry(new.table).or_insert(new);
-            suspect.altered |= new.altered;
-            suspect.half_truncated |= new.half_truncated;
+        let Some(entry) = self.tables.get_mut(&new.table) else { return };
+        if let Some(index) = entry.suspect {
+            self.suspects[index].altered |= new.altered;
+            self.suspects[index].half_truncated |= new.half_truncated;
+        } else {
+            entry.suspect = Some(self.suspects.len());
+            self.suspects.push(new);
         }
     }
 
     /// Returns the tables to look at.
-    pub fn begin_commit(&mut self, selective: bool) -> Vec<Suspect> {
-        let examined = Vec::from_iter(std::mem::take(&mut self.suspects).into_values());
-        self.commit = Some(Commit { selective, examined: examined.clone(), ..Commit::default() });
-        examined
+    pub fn begin_commit(&mut self, selective: bool) -> Result<Vec<Suspect>, OutOfMemory> {
+        let examined = self.suspects.iter().copied().try_collect_vec()?;
+        let for_caller = self.suspects.iter().copied().try_collect_vec()?;
+        self.commit = Some(Commit { selective, examined, ..Commit::default() });
+        for suspect in self.suspects.drain(..) {
+            entry_of(&mut self.tables, suspect.table).suspect = None;
+        }
+        Ok(for_caller)
     }
 
     pub fn forget_at_commit(&mut self, gone: Vec<Oid>) {
@@ -117,29 +153,39 @@ impl Registry {
         }
     }
 
-    /// Notes tables as added to core's list, and returns them oldest first.
-    pub fn list_for_this_commit(&mut self, mut tables: Vec<Oid>) -> Vec<Oid> {
-        tables.sort_by_key(|table| self.tables.get(table));
+    /// Notes tables as added to core's list, and sorts them oldest first.
+    pub fn list_for_this_commit(&mut self, tables: &mut [Oid]) -> Result<(), OutOfMemory> {
+        tables.sort_unstable_by_key(|table| self.tables.get(table).map(|entry| entry.serial));
         if let Some(commit) = &mut self.commit {
-            commit.added.clone_from(&tables);
+            commit.added = tables.iter().copied().try_collect_vec()?;
         }
-        tables
+        Ok(())
     }
 
     /// Makes final what was decided before the commit, and returns whether it was selective.
     pub fn committed(&mut self) -> bool {
         let Commit { selective, gone, added, .. } = self.commit.take().unwrap_or_default();
-        gone.into_iter().for_each(|table| self.forget(table));
-        self.listed.extend(added.iter().filter(|table| self.tables.contains_key(table)));
+        self.forget(&gone);
+        for table in added {
+            if let Some(entry) = self.tables.get_mut(&table)
+                && !entry.is_listed
+            {
+                entry.is_listed = true;
+                self.listed.push(table);
+            }
+        }
+        if selective {
+            self.listed.sort_unstable_by_key(|table| self.tables[table].serial);
+        }
         selective
     }
 
-    /// Notes all tables as off core's list, and returns those that were on it. They come newest
-    /// first, the order in which core finds them soonest.
-    pub fn take_listed(&mut self) -> Vec<Oid> {
-        let mut listed = Vec::from_iter(std::mem::take(&mut self.listed));
-        listed.sort_by_key(|table| std::cmp::Reverse(self.tables[table]));
-        listed
+    /// Notes one table as off core's list, and returns it. After a selective commit the newest comes
+    /// first, which is the order in which core finds them soonest.
+    pub fn pop_listed(&mut self) -> Option<Oid> {
+        let table = self.listed.pop()?;
+        entry_of(&mut self.tables, table).is_listed = false;
+        Some(table)
     }
 
     /// Core takes the added tables off its list by itself.
@@ -152,4 +198,8 @@ impl Registry {
             self.add_suspect(Suspect { table, altered: false, half_truncated: true });
         }
     }
+}
+
+fn entry_of(tables: &mut FxHashMap<Oid, Entry>, table: Oid) -> &mut Entry {
+    tables.get_mut(&table).expect("only registered tables are listed or suspect")
 }

@@ -1,5 +1,6 @@
 //! Which of the tables a commit must have truncated.
 
+use memory::{TryCollect, TryPush};
 use pgrx::pg_sys::Oid;
 use rustc_hash::FxHashSet;
 
@@ -7,6 +8,7 @@ use super::registry::Suspect;
 use crate::pg::access::relation::Relation;
 use crate::pg::catalog::pg_class::{self, Class};
 use crate::pg::storage::lmgr::LockMode;
+use crate::pg::utils::mcxt::OrRaise;
 
 /// None unless the OID is, right now, a temporary table of this connection. The catalog is asked
 /// first, so that no lock is ever taken on somebody else's relation.
@@ -34,23 +36,26 @@ pub fn choose(
     listed: &[Oid],
     is_ours: impl Fn(Oid) -> bool,
 ) -> Option<Vec<Oid>> {
-    let mut taken: FxHashSet<_> = listed.iter().copied().collect();
+    let mut taken = FxHashSet::<Oid>::default();
+    memory::try_reserve(|| taken.try_reserve(listed.len() + suspects.len())).or_raise();
+    taken.extend(listed);
     let unlisted = suspects.iter().filter(|suspect| !taken.contains(&suspect.table));
     let needy = unlisted.filter(|suspect| needs_truncation(suspect));
-    let mut chosen = Vec::from_iter(needy.map(|suspect| suspect.table));
+    let mut chosen = needy.map(|suspect| suspect.table).try_collect_vec().or_raise();
     taken.extend(&chosen);
 
     // Core refuses to truncate a table without all the tables that refer to it.
     let may_be_referenced =
         |table: &Oid| open(*table).is_some_and(|relation| relation.may_be_referenced());
-    let mut unchecked: Vec<_> = taken.iter().copied().filter(may_be_referenced).collect();
+    let mut unchecked = taken.iter().copied().filter(may_be_referenced).try_collect_vec().or_raise();
     while !unchecked.is_empty() {
         unchecked = pg_class::referencing(&unchecked);
+        memory::try_reserve(|| taken.try_reserve(unchecked.len())).or_raise();
         unchecked.retain(|&table| taken.insert(table));
         if !unchecked.iter().all(|&table| is_ours(table) && is_present(table)) {
             return None;
         }
-        chosen.extend(&unchecked);
+        chosen.try_extend(unchecked.iter().copied()).or_raise();
     }
     Some(chosen)
 }
