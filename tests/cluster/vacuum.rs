@@ -176,6 +176,93 @@ fn it_gives_up_on_a_busy_table_and_never_blocks_others_meanwhile() {
     db.check();
 }
 
+/// A table of 2,000 blocks, of which the last 1,980 hold only dead rows that have been counted.
+fn with_dead_rows(lazy: bool) -> Cluster {
+    let db = Cluster::builder(lazy).set("deadlock_timeout", "10ms").start();
+    db.connect().run_each(&[
+        &create_sql("survivor", 2000),
+        "DELETE FROM survivor WHERE id > 20",
+        "SELECT pg_stat_force_next_flush()",
+    ]);
+    db.wait_for(&format!("SELECT ({DEAD_ROWS}) = 1980"));
+    db
+}
+
+const DEAD_ROWS: &str = "SELECT pg_stat_get_dead_tuples('survivor'::regclass)";
+
+/// Waits until a VACUUM is polling for its lock, and returns its process.
+fn wait_until_truncating(db: &Cluster) -> i32 {
+    let process = "SELECT pid FROM pg_stat_activity WHERE wait_event = 'VacuumTruncate'";
+    db.wait_for(&format!("SELECT EXISTS ({process})"));
+    db.value("SELECT pid FROM pg_stat_progress_vacuum WHERE relid = 'survivor'::regclass")
+}
+
+#[test]
+fn an_autovacuum_that_is_cancelled_comes_back_for_the_tail() {
+    for db in [false, true].map(with_dead_rows) {
+        let mut reader = db.connect();
+        // It keeps no snapshot, and so no dead row alive.
+        reader.run("BEGIN; LOCK survivor IN ACCESS SHARE MODE");
+        db.configure("autovacuum_naptime", "1s");
+        db.reload("autovacuum", "on");
+        wait_until_truncating(&db);
+        reader.run("LOCK survivor IN SHARE MODE");
+        assert_eq!(blocks(&db), 2000);
+        db.wait_for(&format!("SELECT ({DEAD_ROWS}) = 1980"));
+        reader.run("COMMIT");
+        db.wait_for(&format!(
+            "SELECT relpages = 20 AND ({DEAD_ROWS}) = 0 FROM pg_class WHERE relname = 'survivor'"
+        ));
+        assert_eq!(blocks(&db), 20);
+        db.wait_for_log("CONTEXT:  while truncating relation \"public.survivor\" to 20 blocks");
+        db.check_log(&[]);
+    }
+}
+
+#[test]
+fn a_vacuum_that_is_interrupted_has_stock_s_error_and_leaves_the_dead_rows_counted() {
+    let [of_stock, of_lazy] = [false, true].map(|lazy| {
+        let db = with_dead_rows(lazy);
+        let mut reader = db.connect();
+        reader.run("BEGIN; LOCK survivor IN ACCESS SHARE MODE");
+        let errors = ["pg_cancel_backend", "pg_terminate_backend"].map(|interrupt| {
+            let mut session = db.connect();
+            session.run("SET stats_fetch_consistency = snapshot");
+            let vacuum = session.spawn(VACUUM);
+            let pid = wait_until_truncating(&db);
+            db.run(&format!("SELECT {interrupt}({pid})"));
+            let error = vacuum.finish().unwrap_err();
+            // A backend flushes its statistics as it exits.
+            db.wait_for(&format!("SELECT count(*) = 0 FROM pg_stat_activity WHERE pid = {pid}"));
+            db.wait_for(&format!("SELECT ({DEAD_ROWS}) = 1980"));
+            error
+        });
+        reader.run_each(&["COMMIT", VACUUM, "SELECT pg_stat_force_next_flush()"]);
+        assert_eq!((blocks(&db), reader.value(DEAD_ROWS)), (20, 0));
+        db.check();
+        errors
+    });
+    let context = "while truncating relation \"public.survivor\" to 20 blocks";
+    assert_eq!(of_stock[0].context.as_deref(), Some(context));
+    assert_eq!(of_lazy[0], of_stock[0]);
+}
+
+#[test]
+fn a_cancel_between_two_slices_leaves_relpages_right() {
+    let db = with_tail(Cluster::lazy(), 0);
+    for statement in [VACUUM, "SELECT lazy_drop.trim_table('survivor')"] {
+        db.connect().run_each(&[&tail_sql(4300), "VACUUM (TRUNCATE off) survivor"]);
+        let cut = db.stop_at("trim_cut");
+        let running = db.connect().spawn(statement);
+        db.run(&format!("SELECT pg_cancel_backend({})", cut.reached()));
+        cut.release();
+        assert_eq!(running.finish().unwrap_err().code, "57014");
+        let relpages: u64 = db.value("SELECT relpages FROM pg_class WHERE relname = 'survivor'");
+        assert_eq!((blocks(&db), relpages), (400, 400), "{statement}");
+    }
+    db.check();
+}
+
 #[test]
 fn rows_that_arrive_before_the_lock_are_kept() {
     // Into the empty tail, and past its end: then nothing is cut, although all of it is empty.

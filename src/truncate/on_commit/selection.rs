@@ -47,7 +47,8 @@ pub fn choose(
     // Core refuses to truncate a table without all the tables that refer to it.
     let may_be_referenced =
         |table: &Oid| open(*table).is_some_and(|relation| relation.may_be_referenced());
-    let mut unchecked = taken.iter().copied().filter(may_be_referenced).try_collect_vec().or_raise();
+    let mut unchecked =
+        taken.iter().copied().filter(may_be_referenced).try_collect_vec().or_raise();
     while !unchecked.is_empty() {
         unchecked = pg_class::referencing(&unchecked);
         memory::try_reserve(|| taken.try_reserve(unchecked.len())).or_raise();

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use pgrx::pg_sys::BlockNumber;
 
+use super::cancel::{self, CancelHoldoff};
 use super::heap::{Content, Heap};
 use crate::monitoring::stats::Counter;
 use crate::pg::access::relation::Exclusive;
@@ -29,6 +30,8 @@ pub enum Stop {
     TableGrew,
     /// Someone waited for a lock before the whole tail had been read.
     LockWaiter,
+    /// The query is about to be cancelled.
+    Cancel,
     /// No empty tail is left.
     Finished,
 }
@@ -38,21 +41,51 @@ pub struct Attempt {
     pub stop: Stop,
 }
 
+/// An attempt whose new size is not in pg_class yet.
+///
+/// Core has written `reltuples` for the old size, so the planner would take a table that has shrunk
+/// for nearly empty. A cancel therefore waits until the size is recorded. That is not done under ACCESS
+/// EXCLUSIVE, since it can wait for a transaction that has updated the table's row.
+#[must_use]
+pub struct Unrecorded {
+    attempt: Attempt,
+    /// There is one if the table has shrunk.
+    holdoff: Option<CancelHoldoff>,
+}
+
+impl Unrecorded {
+    /// Records the size, and then raises the error of a cancel that has come meanwhile.
+    pub fn record(self, heap: &Heap) -> Attempt {
+        if let Some(holdoff) = self.holdoff {
+            // Unless a cancel is waiting already, a wait for that row can be cancelled as usual.
+            let _holdoff = cancel::is_pending().then_some(holdoff);
+            heap.record_size(self.attempt.new_size);
+        }
+        process::check_for_interrupts();
+        self.attempt
+    }
+}
+
 /// Truncates the tail of a heap that had `size` blocks, if `lock` takes ACCESS EXCLUSIVE on it.
 ///
 /// It never sleeps between slices, because a standby holds the lock until the transaction ends.
-pub fn attempt(heap: &Heap, size: BlockNumber, lock: impl FnOnce() -> bool) -> Attempt {
+pub fn attempt(heap: &Heap, size: BlockNumber, lock: impl FnOnce() -> bool) -> Unrecorded {
     fault::point("trim_wanted");
     heap.flush_wal_ahead();
     if !lock() {
-        return Attempt { new_size: size, stop: Stop::LockNotAvailable };
+        let attempt = Attempt { new_size: size, stop: Stop::LockNotAvailable };
+        return Unrecorded { attempt, holdoff: None };
     }
+    let holdoff = CancelHoldoff::begin();
     let locked = heap.relation.exclusive().expect("the table was just locked");
     let mut new_size = size;
     let has_grown = heap.relation.blocks() != size;
     let stop = if has_grown { Stop::TableGrew } else { cut_slices(heap, &locked, &mut new_size) };
     locked.unlock();
-    Attempt { new_size, stop }
+    Unrecorded {
+        attempt: Attempt { new_size, stop },
+        holdoff: (new_size < size).then_some(holdoff),
+    }
 }
 
 /// Lowers `size` with each slice that it truncates.
@@ -60,9 +93,15 @@ fn cut_slices(heap: &Heap, locked: &Exclusive, size: &mut BlockNumber) -> Stop {
     let locked_at = process::now();
     fault::point("trim_locked");
     let someone_waits = || heap.relation.has_waiters(LockMode::AccessExclusive);
-    let should_yield = || process::now() - locked_at >= LOCK_CHECK_INTERVAL && someone_waits();
+    let should_yield = || {
+        cancel::is_pending()
+            || (process::now() - locked_at >= LOCK_CHECK_INTERVAL && someone_waits())
+    };
     loop {
         let (new_size, is_whole_tail) = count_nondeletable_pages(heap, *size, should_yield);
+        if cancel::is_pending() {
+            return Stop::Cancel;
+        }
         if new_size < *size {
             if settings::enabled() && !heap.relation.is_my_temporary() {
                 truncation::cut(locked, new_size);

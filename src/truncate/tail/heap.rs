@@ -9,6 +9,7 @@ use pgrx::pg_sys::{self, BlockNumber, ForkNumber, ItemIdData, PageHeaderData};
 use crate::pg::access::relation::Relation;
 use crate::pg::access::xlog;
 use crate::pg::compat;
+use crate::pg::utils::process;
 
 /// What a page holds. A page with line pointers of several kinds counts as the last of those below.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -53,6 +54,21 @@ impl<'a> Heap<'a> {
             pg_sys::UnlockReleaseBuffer(buffer);
             content.unwrap_or(Content::Nothing)
         }
+    }
+
+    /// The size without the blocks at the end that the free space map shows as empty. That map is
+    /// right just after a VACUUM, but it is only a hint: this is for messages.
+    pub fn likely_size_without_tail(&self, mut size: BlockNumber) -> BlockNumber {
+        // The map's top category, `MaxFSMRequestSize`, has less room in use than any tuple takes.
+        const EMPTY: usize = pg_sys::BLCKSZ as usize - 32;
+        // SAFETY: the relation is an open heap, and core allows any block.
+        while size > 0
+            && unsafe { pg_sys::GetRecordedFreeSpace(self.relation.0, size - 1) } >= EMPTY
+        {
+            process::check_for_interrupts();
+            size -= 1;
+        }
+        size
     }
 
     /// Announces reads in ascending order, which the kernel can merge. A tail is read backwards.

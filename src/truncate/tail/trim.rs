@@ -165,24 +165,24 @@ impl Trim {
         let blocks_others = || {
             [relation, table].iter().any(|held| held.has_waiters(LockMode::ShareUpdateExclusive))
         };
-        let old_size = relation.blocks();
+        let mut size = relation.blocks();
         if compat::old_snapshots_need_empty_pages() {
             return Ok(());
         }
         // A look without the exclusive lock shows whether it is needed, and caches a short tail.
-        let (nonempty_size, _) = cut::count_nondeletable_pages(heap, old_size, blocks_others);
-        if nonempty_size == old_size {
+        let (nonempty_size, _) = cut::count_nondeletable_pages(heap, size, blocks_others);
+        if nonempty_size == size {
             return Ok(());
         }
-        let mut size = old_size;
         let stop = loop {
             let lock = || self.lock(relation.oid(), LockMode::AccessExclusive, blocks_others);
             // A standby lets go of the lock when it replays the rollback. It would otherwise hold
             // those of all partitions until the statement ends. The truncation is not undone.
             let rolled_back = Subtransaction::begin();
-            let Attempt { new_size, stop } = cut::attempt(heap, size, lock);
+            let unrecorded = cut::attempt(heap, size, lock);
             drop(rolled_back);
             heap.flush_wal_ahead();
+            let Attempt { new_size, stop } = unrecorded.record(heap);
             if new_size < size {
                 self.freed += i64::from(size - new_size);
                 self.deadline = process::now() + LOCK_TIMEOUT;
@@ -192,9 +192,6 @@ impl Trim {
                 break stop;
             }
         };
-        if size < old_size {
-            heap.record_size(size);
-        }
         if stop == Stop::Finished { Ok(()) } else { Err(Obstacle::InUse) }
     }
 

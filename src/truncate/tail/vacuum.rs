@@ -5,7 +5,9 @@ use std::time::Duration;
 use pgrx::pg_sys::{self, BlockNumber, BufferAccessStrategy, VacuumParams};
 
 use super::cut::{self, Attempt, Stop};
+use super::error_context::TruncationContext;
 use super::heap::{Content, Heap};
+use super::pgstat::{self, Recounted};
 use super::threshold;
 use super::vacuumlazy::{self, RelationVacuum, Vacuum};
 use crate::pg::access::relation::Relation;
@@ -30,6 +32,7 @@ static PLAN: Local<Option<Plan>> = Local::new(None);
 struct Plan {
     began: Duration,
     size: BlockNumber,
+    dead_tuples: i64,
     deciding_blocks: Vec<BlockNumber>,
 }
 
@@ -61,7 +64,8 @@ unsafe extern "C-unwind" fn relation_vacuum(
             return next(relation, parameters, strategy);
         }
         next(relation, &mut vacuum.parameters_without_truncation(), strategy);
-        guarded(|| truncate_if_worthwhile(&vacuum));
+        let context = TruncationContext::default();
+        context.around(|| guarded(|| after_core(&vacuum, &context)));
     }
 }
 
@@ -84,7 +88,8 @@ fn take_over(vacuum: &Vacuum) -> bool {
         return false;
     }
     let deciding_blocks = threshold::deciding_blocks(size, |range| vacuum.skippable(&table, range));
-    PLAN.with(|plan| *plan = Some(Plan { began, size, deciding_blocks }));
+    let dead_tuples = pgstat::dead_tuples(table.oid());
+    PLAN.with(|plan| *plan = Some(Plan { began, size, dead_tuples, deciding_blocks }));
     true
 }
 
@@ -98,19 +103,23 @@ fn should_attempt_truncation(vacuum: &Vacuum, heap: &Heap, plan: &Plan) -> bool 
         && !plan.deciding_blocks.iter().any(holds_tuples)
 }
 
-fn truncate_if_worthwhile(vacuum: &Vacuum) {
+fn after_core(vacuum: &Vacuum, context: &TruncationContext) {
     let plan = PLAN.with(Option::take).expect("take_over has left a plan");
     let table = vacuum.table();
     let Some(heap) = Heap::of(&table) else { return };
-    if !should_attempt_truncation(vacuum, &heap, &plan) {
-        return;
+    let recounted = Recounted::new(&table, plan.dead_tuples);
+    if should_attempt_truncation(vacuum, &heap, &plan) {
+        truncate(vacuum, &heap, &plan, context);
     }
-    let name = Class::find(table.oid()).expect("the table is locked").qualified_name();
+    recounted.take_back(&table);
+}
+
+fn truncate(vacuum: &Vacuum, heap: &Heap, plan: &Plan, context: &TruncationContext) {
+    let name = Class::find(heap.relation.oid()).expect("the table is locked").qualified_name();
+    context.set(name, heap.likely_size_without_tail(plan.size));
     vacuum.start_progress(plan.size);
-    let size = lazy_truncate_heap(vacuum, &heap, plan.size, name.relation.bytes());
-    if size < plan.size {
-        heap.record_size(size);
-    }
+    let size = lazy_truncate_heap(vacuum, heap, plan.size, name.relation.bytes());
+    context.clear();
     vacuumlazy::end_progress();
     // Core's own log entry for this run is written by now, and says that no page was removed.
     if size < plan.size && vacuum.is_logged_after(process::now() - plan.began) {
@@ -123,13 +132,19 @@ fn truncate_if_worthwhile(vacuum: &Vacuum) {
 }
 
 /// Returns the size that is left. The messages are those of core's function, which scripts look for.
-fn lazy_truncate_heap(vacuum: &Vacuum, heap: &Heap, mut size: u32, name: &[u8]) -> BlockNumber {
+fn lazy_truncate_heap(
+    vacuum: &Vacuum,
+    heap: &Heap,
+    mut size: BlockNumber,
+    name: &[u8],
+) -> BlockNumber {
     let report = |prefix: &str, text: &str| {
         Report::new([prefix.as_bytes(), b"\"", name, b"\": ", text.as_bytes()].concat())
             .info_or_debug(vacuum.is_verbose());
     };
     loop {
-        let Attempt { new_size, stop } = cut::attempt(heap, size, || lock(heap.relation));
+        let Attempt { new_size, stop } =
+            cut::attempt(heap, size, || lock(heap.relation)).record(heap);
         if stop == Stop::LockNotAvailable {
             report("", "stopping truncate due to conflicting lock request");
         } else if stop == Stop::LockWaiter {
