@@ -288,3 +288,42 @@ fn a_table_that_takes_the_oid_of_a_vanished_one_is_left_alone() {
         db.check();
     }
 }
+
+#[test]
+fn without_memory_a_commit_fails_or_deletes_and_a_rollback_needs_none_for_its_tables() {
+    let db = Cluster::lazy().start();
+    let mut session = db.connect();
+    session.run(CENSUS_FUNCTION);
+    session.run(
+        "CREATE FUNCTION fail_allocations_after(bigint) RETURNS bigint
+            AS 'lazy_drop', 'lazy_drop_fail_allocations_after' LANGUAGE c",
+    );
+    let each = |tables: u32, statement: &str| {
+        format!(
+            "DO $$ BEGIN FOR n IN 1..{tables} LOOP EXECUTE format('{statement}', n); END LOOP; END $$"
+        )
+    };
+    let write = |tables| format!("BEGIN; {}", each(tables, "INSERT INTO t%s VALUES (1)"));
+    session.run(&each(40, "CREATE TEMP TABLE t%s (id int) ON COMMIT DELETE ROWS"));
+
+    let [left_by_one, left_by_all] = [1, 40].map(|tables| {
+        session.run_each(&[&write(tables), "SELECT fail_allocations_after(1000)", "ROLLBACK"]);
+        session.value::<i64>("SELECT fail_allocations_after(NULL)")
+    });
+    assert!(left_by_all >= left_by_one, "{left_by_all} allocations were left, not {left_by_one}");
+
+    for allowed in 0.. {
+        session.run_each(&[&write(40), &format!("SELECT fail_allocations_after({allowed})")]);
+        let commit = session.try_run("COMMIT");
+        let left: i64 = session.value("SELECT fail_allocations_after(NULL)");
+        assert!(commit.as_ref().err().is_none_or(|error| error.code == "53200"), "{commit:?}");
+        assert_eq!(session.run("SELECT sum(rows) FROM census()"), ["0"]);
+        if commit.is_ok() && left >= 0 {
+            assert!(allowed > 0);
+            break;
+        }
+    }
+    // This commit has truncated whatever the failed ones had left.
+    assert_eq!(session.run("SELECT sum(bytes) FROM census()"), ["0"]);
+    db.check();
+}
