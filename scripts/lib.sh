@@ -157,6 +157,19 @@ share_build() {
     export C_INCLUDE_PATH=${C_INCLUDE_PATH:-$PWD/scripts/include}
 }
 
+# Puts every server that the harness starts under systemd's SystemCallFilter=@system-service, unless
+# SYSCALL_FILTER=off. The harness takes the list of calls from systemd-analyze.
+filter_system_calls() {
+    export SYSCALL_FILTER=${SYSCALL_FILTER:-on}
+    [[ $SYSCALL_FILTER == on ]] || return 0
+    command -v systemd-analyze >/dev/null || need_packages systemd
+    say "the servers run under the system call filter @system-service"
+}
+
+# For make's CARGO, where the speed of the library does not matter. It saves most of a build's time.
+# shellcheck disable=SC2034 # the scripts use it
+UNOPTIMISED_CARGO='cargo --config profile.release.package.lazy_drop.opt-level=0'
+
 # The tests spend much of their time waiting, so more run at once than there are cores.
 cluster_tests() (
     templates=$(mktemp -d)
@@ -170,7 +183,10 @@ cluster_tests() (
 all_cluster_tests() {
     local major skip=()
     major=$(major_of "$LAZY_DROP_PG_CONFIG")
-    need_packages e2fsprogs xfsprogs btrfs-progs
+    need_packages e2fsprogs xfsprogs btrfs-progs kmod sshfs openssh-sftp-server systemd
+    if ((major == 15)); then
+        filter_system_calls
+    fi
     if [[ $LAZY_DROP_BINDIR == */usr/lib/postgresql/15/bin ]]; then
         local root=${LAZY_DROP_BINDIR%/usr/lib/*}
         need_packages curl rsync

@@ -22,7 +22,7 @@ fn scans_that_fail_with_reads_ahead_under_each_io_method() {
     for method in methods {
         if method == "io_uring" && !Cluster::stock().set("io_method", &method).create().try_start()
         {
-            println!("the kernel does not allow io_uring");
+            harness::skip("the kernel does not allow io_uring");
             continue;
         }
         let db = with_cold_table(&method);

@@ -1,15 +1,18 @@
-//! From a running server with the first release of lazy_drop to this one.
+//! From a running server with an earlier release of lazy_drop to this one.
 
 use std::fs;
 use std::path::Path;
 use std::process::{Command, Stdio};
+use std::sync::Mutex;
 
 use harness::{Cluster, Installation, Shutdown, Tolerate, run, server_dir};
 
 use crate::support::*;
 
-/// The commit of 0.1.0.
-const FIRST_RELEASE: &str = "19cb70c";
+struct Release {
+    version: &'static str,
+    commit: &'static str,
+}
 
 /// What a DBA has built on the extension's objects.
 const USER_OBJECTS: &str = "
@@ -38,11 +41,14 @@ const DEFINITIONS: &str = "
     FROM pg_proc WHERE pronamespace = 'lazy_drop'::regnamespace
     ORDER BY 1";
 
-/// An installation under `root` with the first release, if git has it.
-fn first_release(root: &Path) -> Option<Installation> {
+/// An installation of `release` under `root`.
+fn install(release: &Release, root: &Path) -> Installation {
+    // Cargo writes every release's library to the same file.
+    static ONE_BUILD_AT_A_TIME: Mutex<()> = Mutex::new(());
+    let _turn = ONE_BUILD_AT_A_TIME.lock();
     let mut stage = Command::new(repository().join("scripts/stage-release"));
-    let bindir = run(stage.arg(FIRST_RELEASE).arg(root).stderr(Stdio::inherit()));
-    (!bindir.is_empty()).then(|| Installation { bindir: bindir.trim().into() })
+    let bindir = run(stage.arg(release.commit).arg(root).stderr(Stdio::inherit()));
+    Installation { bindir: bindir.trim().into() }
 }
 
 /// Puts this version's files in the place of the old ones, as a package manager does.
@@ -88,10 +94,19 @@ fn assert_exporter_reads_every_view(db: &Cluster) {
 
 #[test]
 fn from_the_first_release_with_graves_waiting_and_objects_of_the_user() {
+    update_from(&Release { version: "0.1.0", commit: "19cb70c" });
+}
+
+#[test]
+fn from_the_second_release_with_graves_waiting_and_objects_of_the_user() {
+    update_from(&Release { version: "0.2.0", commit: "1b99a80" });
+}
+
+fn update_from(release: &Release) {
     let version = "SELECT extversion FROM pg_extension WHERE extname = 'lazy_drop'";
     for shutdown in [Shutdown::Fast, Shutdown::Immediate] {
         let root = server_dir(std::env::temp_dir());
-        let Some(installation) = first_release(&root.path().join("root")) else { return };
+        let installation = install(release, &root.path().join("root"));
         let mut db = with_graves(Cluster::lazy().installation(installation.clone()));
         db.run(USER_OBJECTS);
         assert_user_objects_work(&db);
@@ -99,7 +114,7 @@ fn from_the_first_release_with_graves_waiting_and_objects_of_the_user() {
         // The old library goes on serving, and an update that comes too early changes nothing.
         install_over(&installation);
         db.connect().error("ALTER EXTENSION lazy_drop UPDATE");
-        assert_eq!(db.value::<String>(version), "0.1.0");
+        assert_eq!(db.value::<String>(version), release.version);
         assert_user_objects_work(&db);
 
         db.restart(shutdown);
@@ -113,7 +128,7 @@ fn from_the_first_release_with_graves_waiting_and_objects_of_the_user() {
         let read = "SELECT count(*) FROM my_raw_graves, lazy_drop.stats";
         open_before.run(&format!("PREPARE reading AS {read}; EXECUTE reading"));
         db.run("ALTER EXTENSION lazy_drop UPDATE");
-        assert_ne!(db.value::<String>(version), "0.1.0");
+        assert_ne!(db.value::<String>(version), release.version);
         assert_eq!(open_before.run("EXECUTE reading"), ["3"]);
         assert_user_objects_work(&db);
         assert_exporter_reads_every_view(&db);
