@@ -72,7 +72,8 @@ fn hand_over(deletes: &[Locator], ending: Ending) {
     }
     attempt(|| {
         if has_claims {
-            claimant().after_hand_over(admitted.as_ref().err().map(|refusal| refusal.reason()));
+            let refusal = admitted.as_ref().err().and_then(|&why| save_claims(deletes, why).err());
+            claimant().after_hand_over(refusal.map(Refusal::reason));
         }
         match admitted {
             Ok(drops) => outcome::log(&drops, history::DEFERRED),
@@ -85,6 +86,23 @@ fn hand_over(deletes: &[Locator], ending: Ending) {
             }
         }
     });
+}
+
+/// Two fallbacks are routine, and need not cost a feature the storage that it claims.
+fn save_claims(deletes: &[Locator], refusal: Refusal) -> Result<(), Refusal> {
+    if !matches!(refusal, Refusal::Fallback(Fallback::InUse | Fallback::Overdue)) {
+        return Err(refusal);
+    }
+    let saved = attempt(|| {
+        let graves: io::Result<Vec<_>> = deletes.iter().copied().map(files::measure).collect();
+        let mut graves = graves.map_err(|_| Fallback::Error)?;
+        claimant().mark(&mut graves);
+        graves.retain(|grave| grave.claim.is_some());
+        // SAFETY: the commit record deletes these. Only tables are claimed, and those are dropped under
+        // ACCESS EXCLUSIVE: after a commit, it is a sequence that may still be read.
+        unsafe { claimant().take_without_worker(graves, xlog::last_commit_end()) }
+    });
+    Ok(saved.unwrap_or(Err(Fallback::Error))?)
 }
 
 fn offer(deletes: &[Locator], ending: Ending) -> Result<Drops, Refusal> {
@@ -124,12 +142,14 @@ fn offer(deletes: &[Locator], ending: Ending) -> Result<Drops, Refusal> {
 }
 
 fn record_of(ending: Ending) -> Result<Record, Fallback> {
+    // Without a transaction id there is no abort record.
+    if !ending.is_commit() && !xact::has_xid() {
+        return Err(Fallback::Rollback);
+    }
     match ending {
         Ending::Commit => {
             Ok(Record { inside: xlog::last_commit_end() - 1, end: xlog::last_commit_end() })
         }
-        // Without a transaction id there is no abort record.
-        _ if !xact::has_xid() => Err(Fallback::Rollback),
         // `smgrDoPendingSyncs` still means to sync this storage at commit, and would read it back into buffers.
         Ending::SubtransactionAbort if xlog::is_minimal() => Err(Fallback::Rollback),
         _ => Ok(Record { inside: xlog::last_record_start(), end: xlog::end() }),

@@ -5,6 +5,8 @@
 //! The list is never written to disk: in a restored copy its ids may mean other transactions.
 
 use graveyard::fallback::{self, Fallback};
+use graveyard::prepared::{Delete, PreparedDeletes};
+use memory::{TryCollect, TryPush};
 
 use super::{labels, outcome, readers};
 use crate::events::event::Event;
@@ -18,50 +20,27 @@ use crate::pg::storage::{bufmgr, smgr};
 use crate::pg::utility::Statement;
 use crate::pg::utils::elog::{Report, contain};
 use crate::pg::utils::local::Local;
+use crate::pg::utils::mcxt::OrRaise;
 use crate::pg::utils::{miscinit, process};
 use crate::{fault, settings};
 
-#[derive(Clone, Copy)]
-struct Delete {
-    locator: Locator,
-    /// With the id of the prepared transaction.
-    label: Label,
-    /// The backend whose running transaction has taken it over, or 0.
-    claimed_by: i32,
-}
-
-struct Deletes {
-    all: &'static mut [Delete],
-    len: usize,
-}
-
-static DELETES: Region<Locked<Deletes>> =
-    Region::new(c"lazy_drop prepared", || room_for::<Delete>(capacity()));
+static DELETES: Region<Locked<PreparedDeletes<Label>>> =
+    Region::new(c"lazy_drop prepared", || room_for::<Delete<Label>>(capacity()));
+/// Where the list's entries lie, in the postmaster's own memory.
+static PLACES: Local<Option<*const [Delete<Label>]>> = Local::new(None);
 /// This transaction has added deletes under this id, or has claimed some.
 static ADDED: Local<Option<u64>> = Local::new(None);
 static CLAIMED: Local<bool> = Local::new(false);
+
+const ORPHANS_HINT: &str =
+    "Once it has committed, lazy_drop.orphans() lists them, and lazy_drop.reclaim() frees them.";
 
 fn capacity() -> usize {
     if xact::can_be_prepared() { settings::max_graves().div_ceil(4) } else { 0 }
 }
 
-fn lock() -> Guard<'static, Deletes> {
+fn lock() -> Guard<'static, PreparedDeletes<Label>> {
     DELETES.get().lock()
-}
-
-impl Deletes {
-    fn used(&mut self) -> &mut [Delete] {
-        &mut self.all[..self.len]
-    }
-
-    fn remove(&mut self, goes: impl Fn(&Delete) -> bool) {
-        for index in (0..self.len).rev() {
-            if goes(&self.all[index]) {
-                self.len -= 1;
-                self.all[index] = self.all[self.len];
-            }
-        }
-    }
 }
 
 #[inline(always)]
@@ -83,23 +62,17 @@ pub fn on(event: Event) {
         Event::Committed | Event::Aborted => end(matches!(event, Event::Committed)),
         Event::TransactionOver => ADDED.with(|added| *added = None),
         // What an earlier database with this OID has left must not be deleted from this one.
-        Event::DatabaseCreated(database) => {
-            lock().remove(|delete| delete.locator.database == database.to_u32())
-        }
+        Event::DatabaseCreated(database) => lock().forget_database(database.to_u32()),
         _ => {}
     }
 }
 
-/// Shows `visit` all storage that is on the list, claimed or not, under the list's lock.
-pub fn for_each_remembered(visit: &mut dyn FnMut(Locator)) {
-    lock().used().iter().for_each(|delete| visit(delete.locator));
-}
-
 fn create() {
     DELETES.create(|arena| {
-        let unused = Delete { locator: Locator::default(), label: Label::NONE, claimed_by: 0 };
+        let unused = Delete::new(Locator::default(), 0, Label::NONE);
         let all = arena.slice(capacity(), || unused);
-        arena.locked(Deletes { all, len: 0 })
+        PLACES.with(|places| *places = Some(&raw const *all));
+        arena.locked(PreparedDeletes::new(all))
     });
     process::on_end_of_shared_memory(name_the_lost);
 }
@@ -125,34 +98,28 @@ fn take_off_cores_list() {
 }
 
 fn add(locators: &[Locator]) -> bool {
-    let delete = |&locator| Delete { locator, label: labels::find(locator, true), claimed_by: 0 };
-    let new: Vec<_> = locators.iter().map(delete).collect();
-    ADDED.with(|added| *added = Some(new[0].label.xid));
-    let deletes = &mut *lock();
-    let room = deletes.all.get_mut(deletes.len..deletes.len + new.len());
-    room.map(|room| room.copy_from_slice(&new)).inspect(|()| deletes.len += new.len()).is_some()
+    let delete = |&locator| {
+        let label = labels::find(locator, true);
+        Delete::new(locator, label.xid, label)
+    };
+    let Ok(new) = locators.iter().map(delete).try_collect_vec() else { return false };
+    ADDED.with(|added| *added = Some(new[0].xid));
+    lock().add(&new)
 }
 
 /// Makes the deletes of this database's committed transactions this transaction's own. A name may
 /// have been used again, so it is the ids that are asked.
 fn claim() {
     let database = miscinit::database();
-    let is_free = |delete: &Delete| delete.locator.database == database && delete.claimed_by == 0;
-    let mut xids: Vec<_> = lock()
-        .used()
-        .iter()
-        .filter(|delete| is_free(delete))
-        .map(|delete| delete.label.xid)
-        .collect();
-    xids.sort_unstable();
-    xids.dedup();
-    xids.retain(|&xid| !clog::is_running(xid));
-    if xids.is_empty() {
-        return;
+    let mut committed = Vec::new();
+    let next = |&after: &u64| lock().next_unclaimed(database, after);
+    for xid in std::iter::successors(next(&0), next).filter(|&xid| !clog::is_running(xid)) {
+        if clog::did_commit(xid) == Some(true) {
+            committed.try_push(xid).or_raise();
+        } else {
+            lock().forget_transaction(xid);
+        }
     }
-    let (committed, undone): (Vec<_>, Vec<_>) =
-        xids.into_iter().partition(|&xid| clog::did_commit(xid) == Some(true));
-    lock().remove(|delete| undone.contains(&delete.label.xid));
     if committed.is_empty() {
         return;
     }
@@ -160,13 +127,16 @@ fn claim() {
     xact::assign_xid();
     // The client has just waited for its standby, and this record decides nothing of its own.
     xact::commit_locally();
-    let is_wanted = |delete: &&mut Delete| is_free(delete) && committed.contains(&delete.label.xid);
-    let take = |delete: &mut Delete| {
-        delete.claimed_by = process::pid();
-        *delete
-    };
     CLAIMED.with(|claimed| *claimed = true);
-    let claimed: Vec<_> = lock().used().iter_mut().filter(is_wanted).map(take).collect();
+    let mut claimed = Vec::new();
+    for xid in committed {
+        let mut deletes = lock();
+        let count = deletes.iter().filter(|delete| delete.xid == xid).count();
+        // What finds no memory stays for the next COMMIT PREPARED.
+        if memory::try_reserve(|| claimed.try_reserve(count)).is_ok() {
+            claimed.extend(deletes.claim(database, xid, process::pid()));
+        }
+    }
     for Delete { locator, label, .. } in claimed {
         // SAFETY: a transaction that has committed dropped this storage under ACCESS EXCLUSIVE. Its
         // files are all there, so the number is no one else's, and no other backend has claimed it.
@@ -179,36 +149,48 @@ fn claim() {
 #[inline(always)]
 fn end(committed: bool) {
     if let Some(xid) = ADDED.with(Option::take) {
-        lock().remove(|delete| delete.label.xid == xid);
+        lock().forget_transaction(xid);
     }
     if CLAIMED.with(std::mem::take) {
-        let (mut deletes, pid) = (lock(), process::pid());
-        deletes.remove(|delete| committed && delete.claimed_by == pid);
-        let mine = deletes.used().iter_mut().filter(|delete| delete.claimed_by == pid);
-        mine.for_each(|delete| delete.claimed_by = 0);
+        lock().end_claims(process::pid(), committed);
     }
 }
 
-/// In the postmaster, after a shutdown or a crash.
+/// Every delete that is remembered, claimed or not. `visit` runs under the list's lock.
+pub fn for_each_remembered(visit: &mut dyn FnMut(Locator)) {
+    lock().iter().for_each(|delete| visit(delete.locator));
+}
+
+/// In the postmaster, after a shutdown or a crash. A process that has crashed may have written anything
+/// anywhere in shared memory. So only numbers are read there, at the places that the postmaster noted.
 fn name_the_lost() {
-    // SAFETY: every other process that could use the list is gone. One may have died in the middle
-    // of a change, so only numbers are read, and within the list's bounds.
-    let deletes = unsafe { DELETES.get().without_lock() };
-    let mut lost: Vec<_> =
-        deletes.all.iter().take(deletes.len).map(|one| (one.label.xid, one.locator)).collect();
-    lost.sort_by_key(|&(xid, _)| xid);
-    for same in lost.chunk_by(|one, other| one.0 == other.0) {
-        let paths: Vec<_> =
-            same.iter().map(|one| smgr::path(one.1).display().to_string()).collect();
-        Report::new(format!(
-            "lazy_drop will not free what prepared transaction {} drops",
-            same[0].0
-        ))
-        .detail(format!(
-            "If it commits, these relations may stay as orphans: {}.",
-            paths.join(", ")
-        ))
-        .hint("Once it has committed, lazy_drop.orphans() lists them, and lazy_drop.reclaim() frees them.")
-        .warn();
+    const PATHS_PER_WARNING: usize = 1000;
+    let Some(places) = PLACES.with(Option::take) else { return };
+    let read = |index| {
+        // SAFETY: the place is within the array, which no other process uses any more, and any bits
+        // are valid in these two fields.
+        unsafe {
+            let place = places.cast::<Delete<Label>>().add(index);
+            ((*place).xid, (*place).locator)
+        }
+    };
+    let Ok(mut lost) = (0..places.len()).map(read).filter(|&(xid, _)| xid != 0).try_collect_vec()
+    else {
+        return Report::new("lazy_drop will not free what prepared transactions drop")
+            .hint(ORPHANS_HINT)
+            .warn();
+    };
+    lost.sort_unstable_by_key(|&(xid, _)| xid);
+    let by_transaction = lost.chunk_by(|(one, _), (other, _)| one == other);
+    for deletes in by_transaction.flat_map(|deletes| deletes.chunks(PATHS_PER_WARNING)) {
+        let (xid, _) = deletes[0];
+        let paths = deletes.iter().map(|&(_, locator)| smgr::path(locator).display().to_string());
+        Report::new(format!("lazy_drop will not free what prepared transaction {xid} drops"))
+            .detail(format!(
+                "If it commits, these relations may stay as orphans: {}.",
+                Vec::from_iter(paths).join(", ")
+            ))
+            .hint(ORPHANS_HINT)
+            .warn();
     }
 }
