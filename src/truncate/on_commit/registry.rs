@@ -2,13 +2,18 @@
 //! rows.
 //!
 //! An entry is only a hint. Its table may be gone, and its OID may be somebody else's by now.
+//!
+//! The callbacks after a commit or an abort must not fail, and so must not allocate (invariant 8). All
+//! the room that they need for a table is reserved when the table is created.
 
+use memory::{OutOfMemory, TryCollect};
 use pgrx::pg_sys::Oid;
-use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 /// A table that the next commit must look at.
-#[derive(Clone, Copy, Default)]
-pub struct Suspicion {
+#[derive(Clone, Copy)]
+pub struct Suspect {
+    pub table: Oid,
     /// A foreign key to it may have been added, which core must get to check.
     pub altered: bool,
     /// Its truncation may have been cut short, so an empty heap proves nothing.
@@ -18,26 +23,29 @@ pub struct Suspicion {
 /// What is decided before a commit, and holds only if it succeeds.
 #[derive(Default)]
 struct Commit {
+    /// Whether `lazy_drop.on_commit_delete_rows` was on.
     selective: bool,
-    examined: Vec<(Oid, Suspicion)>,
+    examined: Vec<Suspect>,
     gone: Vec<Oid>,
     /// Put on core's list for this commit.
     added: Vec<Oid>,
 }
 
-pub struct Outcome {
-    /// The tables that core has truncated, and that now come off its list.
-    pub unlist: Vec<Oid>,
-    pub skipped: usize,
+struct Entry {
+    /// The table's place in the order of creation.
+    serial: u64,
+    /// Whether it is in [`Registry::listed`].
+    is_listed: bool,
+    /// Its index in [`Registry::suspects`], if it is there.
+    suspect: Option<usize>,
 }
 
 pub struct Registry {
-    /// Each table's place in the order of creation.
-    tables: FxHashMap<Oid, u64>,
-    created: u64,
-    /// Those that are on core's list between transactions, or were made in this one.
-    listed: FxHashSet<Oid>,
-    suspects: FxHashMap<Oid, Suspicion>,
+    tables: FxHashMap<Oid, Entry>,
+    last_serial: u64,
+    /// The tables that are on core's list between transactions, or were made in this one.
+    listed: Vec<Oid>,
+    suspects: Vec<Suspect>,
     commit: Option<Commit>,
 }
 
@@ -45,15 +53,15 @@ impl Registry {
     pub const fn new() -> Self {
         Self {
             tables: FxHashMap::with_hasher(FxBuildHasher),
-            created: 0,
-            listed: FxHashSet::with_hasher(FxBuildHasher),
-            suspects: FxHashMap::with_hasher(FxBuildHasher),
+            last_serial: 0,
+            listed: Vec::new(),
+            suspects: Vec::new(),
             commit: None,
         }
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.tables.is_empty()
+    pub fn len(&self) -> usize {
+        self.tables.len()
     }
 
     pub fn contains(&self, table: Oid) -> bool {
@@ -64,49 +72,79 @@ impl Registry {
         self.tables.len() > self.listed.len()
     }
 
-    pub fn all(&self) -> Vec<Oid> {
-        self.tables.keys().copied().collect()
+    pub fn all(&self) -> Result<Vec<Oid>, OutOfMemory> {
+        self.tables.keys().copied().try_collect_vec()
     }
 
-    /// Only wanted while some tables are unlisted; otherwise it would cost every commit a copy.
-    pub fn listed(&self) -> Vec<Oid> {
-        if self.has_unlisted() { self.listed.iter().copied().collect() } else { Vec::new() }
+    pub fn listed(&self) -> Result<Vec<Oid>, OutOfMemory> {
+        self.listed.iter().copied().try_collect_vec()
     }
 
-    pub fn created(&mut self, relation: Oid, deletes_rows: bool) {
-        self.forget(relation);
-        if deletes_rows {
-            self.created += 1;
-            self.tables.insert(relation, self.created);
-            self.listed.insert(relation);
-            // Its creation may yet be rolled back.
-            self.suspect(relation, false);
+    pub fn created(&mut self, relation: Oid, deletes_rows: bool) -> Result<(), OutOfMemory> {
+        self.forget(&[relation]);
+        if !deletes_rows {
+            return Ok(());
+        }
+        let count = self.tables.len() + 1;
+        memory::try_reserve(|| {
+            self.tables.try_reserve(1)?;
+            self.listed.try_reserve(count - self.listed.len())?;
+            self.suspects.try_reserve(count - self.suspects.len())
+        })?;
+        self.last_serial += 1;
+        let entry = Entry { serial: self.last_serial, is_listed: true, suspect: None };
+        self.tables.insert(relation, entry);
+        self.listed.push(relation);
+        // Its creation may yet be rolled back.
+        self.suspect(relation, false);
+        Ok(())
+    }
+
+    fn forget(&mut self, tables: &[Oid]) {
+        let count = self.tables.len();
+        for table in tables {
+            self.tables.remove(table);
+        }
+        if self.tables.len() == count {
+            return;
+        }
+        self.listed.retain(|table| self.tables.contains_key(table));
+        self.suspects.retain(|suspect| self.tables.contains_key(&suspect.table));
+        for (index, suspect) in self.suspects.iter().enumerate() {
+            entry_of(&mut self.tables, suspect.table).suspect = Some(index);
         }
     }
 
-    fn forget(&mut self, table: Oid) {
-        if self.tables.remove(&table).is_some() {
-            self.listed.remove(&table);
-            self.suspects.remove(&table);
+    pub fn suspect(&mut self, table: Oid, altered: bool) {
+        self.add_suspect(Suspect { table, altered, half_truncated: false });
+    }
+
+    pub fn suspect_unless_listed(&mut self, table: Oid) {
+        if self.tables.get(&table).is_some_and(|entry| !entry.is_listed) {
+            self.suspect(table, false);
         }
     }
 
-    pub fn suspect(&mut self, relation: Oid, altered: bool) {
-        if self.contains(relation) {
-            self.suspects.entry(relation).or_default().altered |= altered;
+    fn add_suspect(&mut self, new: Suspect) {
+        let Some(entry) = self.tables.get_mut(&new.table) else { return };
+        if let Some(index) = entry.suspect {
+            self.suspects[index].altered |= new.altered;
+            self.suspects[index].half_truncated |= new.half_truncated;
+        } else {
+            entry.suspect = Some(self.suspects.len());
+            self.suspects.push(new);
         }
     }
 
     /// Returns the tables to look at.
-    pub fn begin_commit(&mut self, selective: bool) -> Vec<(Oid, Suspicion)> {
-        let examined: Vec<_> = std::mem::take(&mut self.suspects).into_iter().collect();
-        self.commit = Some(Commit {
-            selective,
-            examined: examined.clone(),
-            gone: Vec::new(),
-            added: Vec::new(),
-        });
-        examined
+    pub fn begin_commit(&mut self, selective: bool) -> Result<Vec<Suspect>, OutOfMemory> {
+        let examined = self.suspects.iter().copied().try_collect_vec()?;
+        let for_caller = self.suspects.iter().copied().try_collect_vec()?;
+        self.commit = Some(Commit { selective, examined, ..Commit::default() });
+        for suspect in self.suspects.drain(..) {
+            entry_of(&mut self.tables, suspect.table).suspect = None;
+        }
+        Ok(for_caller)
     }
 
     pub fn forget_at_commit(&mut self, gone: Vec<Oid>) {
@@ -115,45 +153,53 @@ impl Registry {
         }
     }
 
-    /// Notes tables as added to core's list, and returns them oldest first.
-    pub fn list_for_this_commit(&mut self, mut tables: Vec<Oid>) -> Vec<Oid> {
-        tables.sort_by_key(|table| self.tables.get(table));
+    /// Notes tables as added to core's list, and sorts them oldest first.
+    pub fn list_for_this_commit(&mut self, tables: &mut [Oid]) -> Result<(), OutOfMemory> {
+        tables.sort_unstable_by_key(|table| self.tables.get(table).map(|entry| entry.serial));
         if let Some(commit) = &mut self.commit {
-            commit.added.clone_from(&tables);
+            commit.added = tables.iter().copied().try_collect_vec()?;
         }
-        tables
+        Ok(())
     }
 
-    /// Of the `locked` tables, those that core has not just truncated stay suspect. None if nothing
-    /// comes off core's list.
-    pub fn committed(&mut self, locked: impl Iterator<Item = Oid>) -> Option<Outcome> {
+    /// Makes final what was decided before the commit, and returns whether it was selective.
+    pub fn committed(&mut self) -> bool {
         let Commit { selective, gone, added, .. } = self.commit.take().unwrap_or_default();
-        gone.into_iter().for_each(|table| self.forget(table));
-        self.listed.extend(added.iter().filter(|table| self.tables.contains_key(table)));
-        for table in locked {
-            if !self.listed.contains(&table) {
-                self.suspect(table, false);
+        self.forget(&gone);
+        for table in added {
+            if let Some(entry) = self.tables.get_mut(&table)
+                && !entry.is_listed
+            {
+                entry.is_listed = true;
+                self.listed.push(table);
             }
         }
-        if !selective {
-            return None;
+        if selective {
+            self.listed.sort_unstable_by_key(|table| self.tables[table].serial);
         }
-        let mut unlist: Vec<_> = std::mem::take(&mut self.listed).into_iter().collect();
-        // Newest first is the order in which core finds them soonest.
-        unlist.sort_by_key(|table| std::cmp::Reverse(self.tables[table]));
-        Some(Outcome { skipped: self.tables.len() - unlist.len(), unlist })
+        selective
+    }
+
+    /// Notes one table as off core's list, and returns it. After a selective commit the newest comes
+    /// first, which is the order in which core finds them soonest.
+    pub fn pop_listed(&mut self) -> Option<Oid> {
+        let table = self.listed.pop()?;
+        entry_of(&mut self.tables, table).is_listed = false;
+        Some(table)
     }
 
     /// Core takes the added tables off its list by itself.
     pub fn aborted(&mut self) {
         let Some(Commit { examined, added, .. }) = self.commit.take() else { return };
-        let cut_short = added
-            .into_iter()
-            .map(|table| (table, Suspicion { half_truncated: true, altered: false }));
-        for (table, earlier) in examined.into_iter().chain(cut_short) {
-            if self.contains(table) {
-                self.suspects.entry(table).or_default().half_truncated |= earlier.half_truncated;
-            }
+        for suspect in examined {
+            self.add_suspect(Suspect { altered: false, ..suspect });
+        }
+        for table in added {
+            self.add_suspect(Suspect { table, altered: false, half_truncated: true });
         }
     }
+}
+
+fn entry_of(tables: &mut FxHashMap<Oid, Entry>, table: Oid) -> &mut Entry {
+    tables.get_mut(&table).expect("only registered tables are listed or suspect")
 }
