@@ -13,6 +13,7 @@ mod file_systems;
 mod gates;
 mod history;
 mod hooks;
+mod hosts;
 mod invariants;
 mod loading;
 mod locks;
