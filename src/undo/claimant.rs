@@ -6,7 +6,7 @@ use graveyard::fallback::Fallback;
 use graveyard::grave::Grave;
 use pgrx::pg_sys::ForkNumber::MAIN_FORKNUM;
 
-use super::{folder, giving_up, keeper, put_aside, transaction, write_buffer};
+use super::{describe, folder, giving_up, keeper, put_aside, write_buffer};
 use crate::pg::Lsn;
 use crate::pg::storage::bufmgr::Tag;
 use crate::pg::storage::dropped::Swept;
@@ -16,11 +16,11 @@ pub struct Undo;
 
 impl Claimant for Undo {
     fn has_claims(&self) -> bool {
-        transaction::is_keeping()
+        describe::is_keeping()
     }
 
     fn mark(&self, graves: &mut [Grave]) {
-        transaction::mark_kept(graves)
+        describe::mark_kept(graves)
     }
 
     unsafe fn take_without_worker(
@@ -33,7 +33,7 @@ impl Claimant for Undo {
     }
 
     fn after_hand_over(&self, refusal: Option<&str>) {
-        transaction::after_hand_over(refusal)
+        describe::after_hand_over(refusal)
     }
 
     fn save_buffer(&self, grave: &Grave, buffer: usize, tag: Tag) -> Saved {

@@ -9,8 +9,9 @@ use pgrx::pg_sys::{self, BlockNumber, ForkNumber, ItemIdData, PageHeaderData};
 use crate::pg::access::relation::Relation;
 use crate::pg::access::xlog;
 use crate::pg::compat;
+use crate::pg::utils::process;
 
-/// The most that a page's line pointers point at.
+/// What a page holds. A page with line pointers of several kinds counts as the last of those below.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Content {
     Nothing,
@@ -19,7 +20,7 @@ pub enum Content {
     Tuples,
 }
 
-/// Reads a heap through a small ring of buffers, so that a long tail does not flood the pool.
+/// Reads a heap through a small ring of buffers, so that a long tail does not fill shared_buffers.
 pub struct Heap<'a> {
     pub relation: &'a Relation,
     ring: pg_sys::BufferAccessStrategy,
@@ -55,6 +56,21 @@ impl<'a> Heap<'a> {
         }
     }
 
+    /// The size without the blocks at the end that the free space map shows as empty. That map is
+    /// right just after a VACUUM, but it is only a hint: this is for messages.
+    pub fn likely_size_without_tail(&self, mut size: BlockNumber) -> BlockNumber {
+        // The map's top category, `MaxFSMRequestSize`, has less room in use than any tuple takes.
+        const EMPTY: usize = pg_sys::BLCKSZ as usize - 32;
+        // SAFETY: the relation is an open heap, and core allows any block.
+        while size > 0
+            && unsafe { pg_sys::GetRecordedFreeSpace(self.relation.0, size - 1) } >= EMPTY
+        {
+            process::check_for_interrupts();
+            size -= 1;
+        }
+        size
+    }
+
     /// Announces reads in ascending order, which the kernel can merge. A tail is read backwards.
     pub fn prefetch(&self, blocks: Range<BlockNumber>) {
         for block in blocks {
@@ -63,7 +79,7 @@ impl<'a> Heap<'a> {
         }
     }
 
-    /// Flushes WAL now if a truncation would, which then has only its own record to wait for.
+    /// Flushes WAL before the lock is taken, so that under it only the truncation's record is flushed.
     pub fn flush_wal_ahead(&self) {
         // SAFETY: an open relation has its row of pg_class.
         let persistence = unsafe { (*(*self.relation.0).rd_rel).relpersistence } as u8;

@@ -113,8 +113,7 @@ impl Publication {
     fn seal(&self, files: &Files) -> io::Result<i64> {
         let (bytes, _) = files.read_description()?;
         let damaged = |why: kept::Unreadable| io::Error::other(why.to_string());
-        let description = format::description(&bytes).map_err(damaged)?;
-        let end = format::begin(&description).unwrap_or_default().len();
+        let (description, end) = format::head(&bytes).map_err(damaged)?;
         let with_checksum = description.bytes() <= MOST_CHECKSUMMED;
         let seal_heap = |is_toast| {
             let paths = files.segments(is_toast).map(|(path, _)| path);
@@ -129,7 +128,7 @@ impl Publication {
                 "its files do not have the size that they had at the drop",
             ));
         }
-        let seal = format::end(&seal);
+        let seal = format::end(&seal).map_err(|_| ErrorKind::OutOfMemory)?;
         let file = File::options().write(true).open(files.unpublished())?;
         // An earlier worker may have got as far as the seal.
         file.set_len(end as u64)?;
