@@ -62,6 +62,10 @@ fn need_on<'a>(directory: &Path, needs: &'a mut Vec<Need>) -> Option<&'a mut Nee
 impl Need {
     fn check(&self) -> Result<(), Report> {
         let settings = settings::current();
+        // A bloated table's copy is far smaller than its files, so the operator must be able to insist.
+        if settings.min_free_space == 0 {
+            return Ok(());
+        }
         let is_here = |folder: &PathBuf| {
             !listing::is_empty(folder)
                 && disk::room::read(folder).is_ok_and(|(device, _)| device == self.device)
@@ -107,6 +111,6 @@ impl Need {
                 self.wal.div_ceil(MB),
                 margin.div_ceil(MB)
             ))
-            .hint("Free some space, set default_tablespace to one on another disk, or lower lazy_drop.min_free_space, which caps the margin. lazy_drop.keep_longer() gives you time.")
+            .hint("Free some space, set default_tablespace to one on another disk, or lower lazy_drop.min_free_space: it caps the margin, and 0 turns this check off. lazy_drop.keep_longer() gives you time.")
     }
 }

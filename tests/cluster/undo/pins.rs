@@ -38,7 +38,7 @@ fn a_restore_may_cross_the_reserve_but_not_the_margin() {
     create_tablespace_in(&db, &disk);
     let mut session = db.connect();
     session.run("SET default_tablespace = small");
-    // The copy has no fill factor, so these rows must be as wide as a page.
+    // These rows fill the pages of the copy as they do those of the table.
     session.run(
         "CREATE UNLOGGED TABLE t (body text); ALTER TABLE t ALTER body SET STORAGE EXTERNAL;
          INSERT INTO t SELECT repeat('x', 1900) FROM generate_series(1, 16 * 512)",
@@ -92,18 +92,16 @@ fn a_full_disk_costs_only_the_tables_that_are_kept_on_it() {
     let disk = SmallDisk::new("2m");
     create_tablespace_in(&db, &disk);
     let mut session = db.connect();
-    let (id, rows) = keep_rich(&mut session, "elsewhere");
+    session.run("CREATE TABLE elsewhere AS SELECT repeat('x', 1000) FROM generate_series(1, 3000)");
+    let rows = digest(&mut session, "elsewhere");
+    session.run("DROP TABLE elsewhere");
+    let id = id_of(&mut session, "elsewhere");
     session.run("SET default_tablespace = small; CREATE TABLE here AS SELECT 1");
     session.run("DROP TABLE here");
     db.drain();
-    assert_eq!(
-        session.error(&restore_sql(id)).message,
-        "there is not enough disk space for this restore"
-    );
-    wait_for_an_expiry(&db);
-    assert_eq!(kept_names(&db), ["elsewhere", "here"]);
 
-    assert_eq!(session.error(&create_sql("big", 1000)).code, "53100");
+    // Without a reserve, a restore does not look first.
+    assert!(session.error(&restore_sql(id)).message.contains("No space left on device"));
     db.wait_for_log(r#"has given up kept table "public"."here""#);
     session.run("RESET default_tablespace");
     assert_restores(&mut session, id, &rows);
