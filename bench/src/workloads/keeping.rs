@@ -69,10 +69,11 @@ pub fn beside_dirty_table(lab: &mut Lab) {
     for pool in lab.sizes(&[2 * GB]) {
         let oltp = Oltp::start(lab, pool, Place::Disk);
         let db = &oltp.db;
-        let [create, fill, _] = load::big_table(megabytes);
         for side in lab.few_turns() {
             switch(db, side);
-            db.connect().run_each(&[&create, &fill]);
+            load::create_big_table(db, megabytes);
+            // This dirties every page.
+            db.run("UPDATE big SET id = -id");
             let keep_for = if side == Lazy { "1h" } else { "0" };
             let statement = format!("SET lazy_drop.keep_for = '{keep_for}'; DROP TABLE big");
             oltp.observe(lab, Some(side), lab.scale(8, 2), &statement, &[lab.scale(2, 1)]);
