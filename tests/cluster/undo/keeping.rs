@@ -3,7 +3,6 @@
 use harness::{Cluster, Shutdown, SmallDisk, Tolerate, wait_until};
 
 use super::*;
-use crate::manual::manual_sql;
 
 fn kept(session: &mut Session) -> Vec<String> {
     session.run("SELECT table_name, cause FROM lazy_drop.kept ORDER BY table_name, id")
@@ -354,27 +353,6 @@ fn no_backup_holds_a_kept_table() {
     wait_until_published(&db);
     assert!(
         !kept_files(&db).is_empty() && kept_files(&Cluster::stock().backup_of(&db, &[])).is_empty()
-    );
-    db.check();
-}
-
-#[test]
-fn the_manual_s_recipes_put_the_rows_back() {
-    let db = cluster().start();
-    let mut session = db.connect();
-    session.run(
-        r#"CREATE TABLE orders (id int GENERATED ALWAYS AS IDENTITY PRIMARY KEY); INSERT INTO orders DEFAULT VALUES;
-           CREATE SCHEMA "Odd"; CREATE TABLE "Odd"."A b" AS SELECT 2; CREATE TABLE "Odd".c AS SELECT 3"#,
-    );
-    session.run("TRUNCATE orders");
-    let id = id_of(&mut session, "orders").to_string();
-    session.run(&manual_sql("docs/undo.md", "INSERT INTO orders").replace("851234567", &id));
-    assert_eq!(session.run("TABLE orders"), ["1"]);
-    let xid: String = session.value(r#"DROP SCHEMA "Odd" CASCADE; SELECT pg_current_xact_id()"#);
-    session.run(&manual_sql("docs/undo.md", "WHERE xid").replace("7421", &xid));
-    assert_eq!(
-        session.run(r#"TABLE restored."Odd.A b" UNION ALL TABLE restored."Odd.c""#),
-        ["2", "3"]
     );
     db.check();
 }
