@@ -26,6 +26,7 @@ fn dispatch(event: Event) {
     truncate::on_commit::on(event);
     drop::on(event);
     undo::on(event);
+    locks::on(event);
     dropped_databases::on(event);
     drain::on(event);
     storage::space::on(event);
@@ -157,9 +158,9 @@ unsafe extern "C-unwind" fn on_utility(
             if utility::may_replace_a_sequence(node) {
                 dispatch(Event::SequenceMayBeReplaced);
             }
-            locks::take_beforehand(node);
             depth
         });
+        locks::take_beforehand((*plan).utilityStmt, context);
         next(plan, query, read_only, context, parameters, environment, receiver, completion);
         send(Event::StatementEnds);
         statements::pop_to(depth);
@@ -233,7 +234,7 @@ unsafe extern "C-unwind" fn on_function_call(
     }
 }
 
-/// The features must expect this in the middle of anything, so only one of them is told.
+/// The features must expect this in the middle of anything, so only two of them are told.
 unsafe extern "C-unwind" fn on_log(error: *mut pg_sys::ErrorData) {
     // SAFETY: core calls this directly, with the report that it is about to write.
     unsafe {
@@ -241,6 +242,7 @@ unsafe extern "C-unwind" fn on_log(error: *mut pg_sys::ErrorData) {
             storage::space::on(Event::DiskFull);
             undo::note_full_disk(&*error);
         }
+        locks::on_log(&*error);
         if let Some(next) = next().log {
             next(error);
         }

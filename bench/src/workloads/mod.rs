@@ -6,6 +6,8 @@ mod describing;
 mod freed_memory;
 mod in_place;
 mod keeping;
+mod lock_cost;
+mod lock_jobs;
 mod lock_queue;
 mod loops;
 mod many_tables;
@@ -64,6 +66,9 @@ const ALL: &[Workload] = &[
     workload("trim", "VACUUM gives back an empty tail", tails::short_tail),
     workload("queue", "A queue table under autovacuum", tails::queue_table),
     workload("lock-queue", "A DROP behind a report", lock_queue::run),
+    workload("lock-jobs", "Whole jobs behind a report", lock_jobs::on_primary),
+    workload("lock-replay", "Whole jobs behind a report on a standby", lock_jobs::on_standby),
+    workload("lock-cost", "What max_lock_stall costs with no conflict", lock_cost::count),
     workload("two-phase", "Prepared drops in a loop", loops::two_phase),
     workload("prepared-drop", "One big prepared drop", big_tables::prepared_drop),
     workload("many-kept", "Keeping and purging many tables", keeping::many_tables),

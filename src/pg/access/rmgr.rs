@@ -7,6 +7,7 @@ pub type Redo = unsafe extern "C-unwind" fn(*mut XLogReaderState);
 pub enum Manager {
     Transaction = RmgrIds::RM_XACT_ID as isize,
     Database = RmgrIds::RM_DBASE_ID as isize,
+    Standby = RmgrIds::RM_STANDBY_ID as isize,
     Tablespace = RmgrIds::RM_TBLSPC_ID as isize,
 }
 

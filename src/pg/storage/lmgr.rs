@@ -26,16 +26,34 @@ impl Object {
     }
 }
 
-/// From weak to strong.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum LockMode {
     AccessShare = pg_sys::AccessShareLock as _,
+    RowShare = pg_sys::RowShareLock as _,
+    RowExclusive = pg_sys::RowExclusiveLock as _,
     ShareUpdateExclusive = pg_sys::ShareUpdateExclusiveLock as _,
+    Share = pg_sys::ShareLock as _,
     ShareRowExclusive = pg_sys::ShareRowExclusiveLock as _,
+    Exclusive = pg_sys::ExclusiveLock as _,
     AccessExclusive = pg_sys::AccessExclusiveLock as _,
 }
 
 impl LockMode {
+    pub const ALL: [Self; 8] = [
+        Self::AccessShare,
+        Self::RowShare,
+        Self::RowExclusive,
+        Self::ShareUpdateExclusive,
+        Self::Share,
+        Self::ShareRowExclusive,
+        Self::Exclusive,
+        Self::AccessExclusive,
+    ];
+
+    pub fn from_core(mode: pg_sys::LOCKMODE) -> Option<Self> {
+        Self::ALL.into_iter().find(|&known| known as c_int == mode)
+    }
+
     /// Takes the lock if that needs no wait, and then reads invalidations.
     pub fn try_on(self, relation: Oid) -> bool {
         // SAFETY: any OID may be locked in a transaction.
@@ -48,7 +66,7 @@ impl LockMode {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Lock {
     pub object: Object,
     pub mode: LockMode,
@@ -60,7 +78,7 @@ impl Lock {
     }
 
     /// The tag of `LockRelationOid` or `LockDatabaseObject`.
-    fn tag(self) -> LOCKTAG {
+    pub fn tag(self) -> LOCKTAG {
         // SAFETY: fixed when the backend connects.
         self.tag_in(unsafe { pg_sys::MyDatabaseId })
     }
