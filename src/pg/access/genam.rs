@@ -13,7 +13,6 @@ pub const NO_INDEX: u32 = 0;
 /// An index of a catalog, whose first columns are OIDs.
 pub struct CatalogIndex<const KEYS: usize> {
     pub catalog: Oid,
-    /// 0 for a scan of the whole catalog.
     pub index: u32,
     /// The numbers that those columns have in the catalog.
     pub columns: [i16; KEYS],
@@ -86,11 +85,7 @@ impl<const KEYS: usize> CatalogIndex<KEYS> {
             let scan = pg_sys::systable_beginscan(
                 catalog,
                 index,
-<<<<<<< Updated upstream
                 self.index != NO_INDEX,
-=======
-                self.index != 0,
->>>>>>> Stashed changes
                 snapshot,
                 KEYS as _,
                 keys,
