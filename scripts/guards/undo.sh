@@ -1,0 +1,15 @@
+# Read by scripts/test-guards.
+# shellcheck shell=bash disable=SC2154
+
+guard undo::putback::accidents::no_code_of_an_owner_runs_as_the_superuser src/undo/putback/sql/definitions.sql \
+    'CASE WHEN pg_temp.undo_has_expression(o) THEN o.owner END' 'NULL'
+guard undo::putback::accidents::each_accident_is_undone_by_one_call src/undo/record/object.rs \
+    'settings::pin(&settings::FOR_CONSTANTS);' ''
+guard undo::putback::refusals::only_an_undo_that_commits_counts src/undo/putback/mod.rs \
+    'marker::write(&recorded.carriers)?;' ''
+guard undo::putback::refusals::what_would_come_back_otherwise_is_refused src/undo/putback/sql/run.sql \
+    'PERFORM pg_temp.undo_verify();' ''
+guard undo::putback::refusals::all_problems_are_listed_at_once_and_skip_leaves_them_out src/undo/putback/sql/problems.sql \
+    'owner <> o.owner AND NOT' 'false AND NOT'
+guard undo::putback::accidents::new_rows_stay_or_are_set_aside_but_never_merge src/undo/putback/sql/rows.sql \
+    'WHERE sets_aside AND t.has_rows' 'WHERE false'

@@ -1,0 +1,109 @@
+//! The C functions that `sql/workspace.sql` declares. An owner's code runs while they exist, and could
+//! call them, so each is for superusers alone.
+
+use std::collections::BTreeMap;
+use std::ffi::{CString, c_int};
+
+use kept::format::StoredColumns;
+use pgrx::PgSqlErrorCode::ERRCODE_INSUFFICIENT_PRIVILEGE;
+use pgrx::pg_sys::{self, Datum, Oid};
+
+use super::load;
+use super::spi::Spi;
+use crate::pg::storage::lmgr::Object;
+use crate::pg::utils::elog::Report;
+use crate::pg::utils::fmgr::{Call, SqlType, Text};
+use crate::pg::utils::miscinit;
+use crate::undo::record::{self, settings};
+use crate::undo::restore::kept_table::KeptTable;
+use crate::undo::restore::plan::Plan;
+use crate::undo::room;
+
+pub fn require_superuser() -> Result<(), Report> {
+    let refusal = || Report::new("must be superuser to undo a transaction");
+    miscinit::is_superuser().then_some(()).ok_or_else(|| refusal().code(ERRCODE_INSUFFICIENT_PRIVILEGE))
+}
+
+fn oid(call: &Call, index: usize) -> Oid {
+    let value = call.argument(index, &[pg_sys::OIDOID]).expect("the scripts pass no NULL here");
+    (value.value() as u32).into()
+}
+
+/// `(catalog oid, object oid) RETURNS text`
+pub fn definition(call: Call) -> Result<Datum, Report> {
+    require_superuser()?;
+    Ok(Text(record::definition(Object { catalog: oid(&call, 0), id: oid(&call, 1) })).datum())
+}
+
+/// `(id bigint) RETURNS TABLE (name text, number int, type oid, modifier int, is_generated int)`
+pub fn kept_columns(call: Call) -> Result<Datum, Report> {
+    require_superuser()?;
+    let table = KeptTable::open(call.bigint(0))?;
+    let mut rows = call.rows();
+    for column in Plan::new(&table, &[])?.columns {
+        let is_generated = matches!(&table.columns, StoredColumns::Version2(row_type)
+            if row_type.columns[column.index].is_generated);
+        rows.add(&[
+            ("name", Text(column.new.name.bytes().to_vec()).into()),
+            ("number", (column.index as i32 + 1).into()),
+            ("type", column.new.data_type.into()),
+            ("modifier", column.new.modifier.into()),
+            ("is_generated", i32::from(is_generated).into()),
+        ]);
+    }
+    Ok(Datum::null())
+}
+
+/// `(ids bigint[]) RETURNS void`
+pub fn require_room(call: Call) -> Result<Datum, Report> {
+    require_superuser()?;
+    let mut by_tablespace = BTreeMap::<u32, u64>::new();
+    for id in call.bigints(0).unwrap_or_default() {
+        let table = KeptTable::open(id)?;
+        let sum = by_tablespace.entry(table.files.tablespace).or_default();
+        *sum = sum.saturating_add(table.description.bytes());
+    }
+    for (tablespace, bytes) in by_tablespace {
+        room::require(tablespace, bytes, true)?;
+    }
+    Ok(Datum::null())
+}
+
+/// `(role oid, statement text, action text, id bigint) RETURNS bigint`
+///
+/// Runs a statement as core's maintenance commands run an owner's code, and returns its count of rows.
+/// With an id, the statement may read that table's `kept_rows`.
+pub fn execute(call: Call) -> Result<Datum, Report> {
+    require_superuser()?;
+    let (role, action) = (oid(&call, 0), call.text(2).unwrap_or_default());
+    let statement = CString::new(call.text(1).expect("the scripts pass no NULL here"));
+    let statement = statement.expect("a text holds no zero");
+    let table = call.bigint(3).map(|id| KeptTable::open(Some(id))).transpose()?;
+    let plan = table.as_ref().map(|table| Plan::new(table, &[])).transpose()?;
+
+    // A materialized view must get the rows that its owner sees, and everything else all of them.
+    let no_policies = if action == b"refresh" { 0 } else { pg_sys::SECURITY_NOFORCE_RLS };
+    let restricted = pg_sys::SECURITY_RESTRICTED_OPERATION | pg_sys::SECURITY_LOCAL_USERID_CHANGE;
+    let (mut user, mut context) = (Oid::INVALID, 0);
+    let level = settings::NestLevel::begin();
+    // These statements hold no recorded text, but call functions that expect the usual settings.
+    if matches!(&action[..], b"load" | b"refresh") {
+        settings::unpin(&settings::FOR_CONSTANTS);
+        settings::unpin(&settings::FOR_NAMES);
+    }
+    // SAFETY: after an error, the abort puts the user and the settings back.
+    unsafe {
+        pg_sys::GetUserIdAndSecContext(&mut user, &mut context);
+        pg_sys::SetUserIdAndSecContext(role, context | (restricted | no_policies) as c_int);
+    }
+    let spi = Spi::connect();
+    let rows = match (&table, &plan) {
+        (Some(table), Some(plan)) => load::run(&spi, table, plan, &statement)?,
+        _ => spi.run(&statement, &[]),
+    };
+    spi.finish();
+    level.end();
+    // SAFETY: puts back what the caller had.
+    unsafe { pg_sys::SetUserIdAndSecContext(user, context) };
+    Ok((rows as i64).into())
+}

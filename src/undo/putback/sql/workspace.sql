@@ -1,0 +1,120 @@
+-- The tables of one undo, and what all of its scripts use.
+--
+-- These scripts run as a superuser, and so never read or write a user's table themselves: even to plan a
+-- query can run its owner's code. That goes through undo_execute. A recorded text enters a statement
+-- only as core has printed it, and a name only through format's %I or %L.
+
+DO $$
+DECLARE
+    library text := (SELECT probin FROM pg_proc WHERE oid = 'lazy_drop.undo'::regproc);
+BEGIN
+    EXECUTE format($sql$
+        CREATE FUNCTION pg_temp.undo_definition(catalog oid, object oid) RETURNS text
+        AS %1$L, 'lazy_drop_undo_definition' LANGUAGE c STRICT;
+        CREATE FUNCTION pg_temp.undo_kept_columns(id bigint)
+        RETURNS TABLE (name text, number int, type oid, modifier int, is_generated int)
+        AS %1$L, 'lazy_drop_undo_kept_columns' LANGUAGE c STRICT;
+        CREATE FUNCTION pg_temp.undo_require_room(ids bigint[]) RETURNS void
+        AS %1$L, 'lazy_drop_undo_require_room' LANGUAGE c;
+        CREATE FUNCTION pg_temp.undo_execute(role oid, statement text, action text, id bigint) RETURNS bigint
+        AS %1$L, 'lazy_drop_undo_execute' LANGUAGE c
+    $sql$, library);
+END $$;
+
+-- The recorded lines.
+CREATE TEMP TABLE undo_line (n bigint, catalog oid, oid oid, doc jsonb) USING heap;
+CREATE TEMP TABLE undo_kept (id bigint, oid oid, relfilenode oid, owner oid, is_in_part bool) USING heap;
+
+-- What was dropped. Its fate is one of:
+--   create   it comes back;
+--   exists   it has been made again, and that one stands for it;
+--   left     it belongs to a table that has been made again without it;
+--   skipped  the caller has named it, or its table;
+--   refused  it has a problem, or its table has.
+CREATE TEMP TABLE undo_object (
+    n bigint PRIMARY KEY,
+    catalog regclass,
+    oid oid,
+    type text,
+    identity text,
+    label text,
+    doc jsonb,
+    -- Its catalog row.
+    r jsonb,
+    -- The table or domain that it belongs to.
+    holder oid,
+    -- Its own, or else its holder's.
+    owner oid,
+    fate text DEFAULT 'create',
+    -- The object that has its name now.
+    now oid,
+    -- Core makes it by itself, as a copy of the parent table's.
+    is_implied bool DEFAULT false,
+    position int,
+    note text
+) USING heap;
+CREATE INDEX ON undo_object (oid);
+CREATE INDEX ON undo_object (holder);
+
+-- `target` is the dropped object that is depended on, or else NULL.
+CREATE TEMP TABLE undo_dependency (
+    n bigint, catalog oid, oid oid, attnum int, kind text, type text, identity text, target bigint
+) USING heap;
+
+-- The tables that get rows. `now` is NULL until a dropped one has been made.
+CREATE TEMP TABLE undo_load (
+    label text, name text, oid oid, kept bigint, now oid, is_new bool, owner oid, has_rows bool
+) USING heap;
+
+CREATE TEMP TABLE undo_problem (object text, problem text) USING heap;
+
+-- A step without a role is the caller's. Its statement then holds no expression, and reads no table.
+CREATE TEMP TABLE undo_step (
+    position int,
+    object text,
+    statement text,
+    role oid,
+    action text DEFAULT 'define',
+    kept bigint,
+    rows bigint,
+    n int GENERATED ALWAYS AS IDENTITY
+) USING heap;
+
+-- Steps run by phase. Within one, an object comes after all that it depends on.
+CREATE FUNCTION pg_temp.undo_phase(phase text) RETURNS int LANGUAGE sql IMMUTABLE AS $$
+    SELECT 1000 * array_position(ARRAY[
+        'shells', 'not null', 'disable', 'set aside', 'load', 'parts', 'attach', 'behaviour', 'grants',
+        'foreign keys', 'trigger states', 'refresh', 'sequences', 'analyze'], phase)
+$$;
+
+CREATE FUNCTION pg_temp.undo_role(role oid) RETURNS text LANGUAGE sql STABLE AS $$
+    SELECT CASE role WHEN 0 THEN 'PUBLIC' ELSE quote_ident(pg_get_userbyid(role)) END
+$$;
+
+CREATE FUNCTION pg_temp.undo_is_superuser(role oid) RETURNS bool LANGUAGE sql STABLE AS $$
+    SELECT EXISTS (SELECT FROM pg_roles WHERE oid = role AND rolsuper)
+$$;
+
+CREATE FUNCTION pg_temp.undo_read(definitions text, tables text) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO undo_line
+    SELECT n, (doc->>'catalog')::oid, (doc->>'oid')::oid, doc
+    FROM (SELECT n, line::jsonb AS doc
+          FROM string_to_table(definitions, E'\n') WITH ORDINALITY AS l (line, n)
+          WHERE line <> '' OFFSET 0) lines;
+
+    INSERT INTO undo_kept
+    SELECT k.* FROM string_to_table(tables, E'\n') line, jsonb_populate_record(NULL::undo_kept, nullif(line, '')::jsonb) k
+    WHERE line <> '';
+    ANALYZE undo_line (catalog, oid), undo_kept;
+END $$;
+
+CREATE FUNCTION pg_temp.undo_clean_up() RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    EXECUTE (SELECT 'DROP FUNCTION ' || string_agg(format('pg_temp.%I', proname), ', ')
+             FROM pg_proc
+             WHERE pronamespace = pg_my_temp_schema() AND proname >= 'undo_' AND proname LIKE 'undo\_%'
+               AND age(xmin) <= 0);
+    DROP TABLE pg_temp.undo_line, pg_temp.undo_kept, pg_temp.undo_object, pg_temp.undo_dependency,
+        pg_temp.undo_load, pg_temp.undo_problem, pg_temp.undo_step;
+END $$;

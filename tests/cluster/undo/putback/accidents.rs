@@ -1,0 +1,120 @@
+//! Accidents to an application's schema, each of which one call undoes.
+
+use super::*;
+
+#[test]
+fn each_accident_is_undone_by_one_call() {
+    let db = cluster().start();
+    let mut session = db.connect();
+    session.run(SHOP);
+    let before = dump(&db, "postgres");
+    for sql in [
+        "TRUNCATE shop.users RESTART IDENTITY CASCADE",
+        "DROP TABLE shop.orders CASCADE",
+        "DROP TABLE shop.events_march",
+        "DROP TABLE shop.events",
+        "ALTER TABLE shop.orders DROP net CASCADE; ALTER TABLE shop.orders DROP CONSTRAINT orders_buyer_fkey; DROP TABLE shop.orders CASCADE",
+        "TRUNCATE shop.carts RESTART IDENTITY; DROP TABLE shop.carts",
+        "DROP SCHEMA shop CASCADE",
+    ] {
+        session.run("SET DateStyle = 'SQL, DMY'; SET search_path = shop");
+        let xid = accident(&mut session, sql);
+        session.run("SET DateStyle = 'SQL, MDY'; RESET search_path");
+        assert_eq!(problems(&mut session, xid), [""; 0], "{sql}");
+        let result = session.run(&undo_sql(xid, ""));
+        assert!(result.iter().all(|row| row.ends_with('|')), "{sql}: {result:#?}");
+        assert_same(&before, &dump(&db, "postgres"), sql);
+        assert!(session.error(&undo_sql(xid, "")).message.contains("has undone it already"));
+    }
+    assert_eq!(session.run("SELECT count(*) FROM shop.sales"), ["2"]);
+    assert!(session.holds("SELECT count(*) = 0 FROM pg_proc WHERE pronamespace = pg_my_temp_schema()"));
+    db.check_with(harness::Tolerate::warnings(&["wal_level"]));
+}
+
+#[test]
+fn new_rows_stay_or_are_set_aside_but_never_merge() {
+    let db = cluster().start();
+    let mut session = db.connect();
+    session.run(SHOP);
+    let xid = accident(&mut session, "TRUNCATE shop.users RESTART IDENTITY CASCADE");
+    session.run(
+        "INSERT INTO shop.users (email) VALUES ('new@one'), ('new@two');
+         INSERT INTO shop.orgs (founder, name) VALUES (2, 'two');
+         CREATE TABLE visits (who int REFERENCES shop.users); INSERT INTO visits VALUES (1); DELETE FROM shop.log",
+    );
+    let detail = session.error(&undo_sql(xid, "")).detail.unwrap();
+    assert!(detail.contains("table shop.users: 2 of") && detail.contains("table shop.orgs: 2 of"), "{detail}");
+    let set_aside = undo_sql(xid, ", new_rows => 'set_aside'");
+    let detail = session.error(&set_aside).detail.unwrap();
+    assert!(detail.contains("visits: a row refers to one that would be set aside"), "{detail}");
+    session.run("DELETE FROM visits");
+    let result = session.run(&set_aside);
+    assert!(result.contains(&format!("table shop.users_set_aside_{xid}|set aside|2|")), "{result:#?}");
+    assert_eq!(session.run("SELECT count(*) FROM shop.users UNION ALL SELECT count(*) FROM shop.log"), ["4", "0"]);
+    assert!(session.holds(&format!("SELECT NOT has_table_privilege('Odd Role', 'shop.users_set_aside_{xid}', 'SELECT')")));
+    assert_eq!(session.run("INSERT INTO shop.users (email) VALUES ('x@y') RETURNING id"), ["6"]);
+
+    // Without RESTART the new rows conflict with none, and the sequence stays where they have left it.
+    let xid = accident(&mut session, "TRUNCATE shop.carts");
+    session.run("INSERT INTO shop.carts (during) VALUES ('[7,8)')");
+    session.run(&undo_sql(xid, ""));
+    session.run("INSERT INTO shop.carts (during) VALUES ('[8,9)')");
+    assert_eq!(session.run("SELECT id FROM shop.carts ORDER BY 1"), ["-7", "-5", "-3", "-1"]);
+
+    let xid = accident(&mut session, "TRUNCATE shop.lines");
+    session.run("DELETE FROM shop.orders WHERE id = 2");
+    let detail = session.error(&undo_sql(xid, "")).detail.unwrap();
+    assert!(detail.contains("lines_order_fkey on shop.lines: the rows would violate it"), "{detail}");
+}
+
+#[test]
+fn a_table_that_a_migration_has_made_again_gets_its_rows() {
+    let db = cluster().start();
+    let mut session = db.connect();
+    let migration = "CREATE TYPE mood AS ENUM ('a', 'b'); CREATE TABLE t (id serial PRIMARY KEY, mood mood, kind varchar CHECK (kind IN ('x', 'y')))";
+    session.run(&format!("{migration}; INSERT INTO t (mood) VALUES ('b'), ('a'); CREATE VIEW v AS TABLE t; CREATE INDEX extra ON t (mood)"));
+    let xid = accident(&mut session, "DROP TABLE t CASCADE; DROP TYPE mood");
+    session.run(migration);
+    let result = session.run(&undo_sql(xid, ""));
+    assert!(result.contains(&"index public.extra|left||its table was made again without it".into()), "{result:#?}");
+    assert_eq!(session.run("INSERT INTO t DEFAULT VALUES; TABLE v ORDER BY 1"), ["1|b|", "2|a|", "3||"]);
+
+    // Core prints such a check in a form that it parses into another tree.
+    session.run(
+        "CREATE TABLE p (kind varchar CHECK (kind IN ('x', 'y'))) PARTITION BY LIST (kind);
+         CREATE TABLE px PARTITION OF p FOR VALUES IN ('x'); INSERT INTO p VALUES ('x')",
+    );
+    for sql in ["DROP TABLE px", "DROP TABLE p"] {
+        let xid = accident(&mut session, sql);
+        session.run(&undo_sql(xid, ""));
+        assert_eq!(session.run("TABLE p"), ["x"]);
+    }
+    db.check();
+}
+
+#[test]
+fn no_code_of_an_owner_runs_as_the_superuser() {
+    let db = cluster().start();
+    let mut session = db.connect();
+    session.run(
+        "CREATE ROLE app; CREATE SCHEMA s; GRANT ALL ON SCHEMA s TO app; SET ROLE app;
+         CREATE FUNCTION s.f(int) RETURNS int IMMUTABLE LANGUAGE plpgsql AS $$BEGIN
+             ASSERT current_user = 'app'; PERFORM set_config('search_path', 's', false); RETURN $1; END$$;
+         CREATE DOMAIN s.d AS int CHECK (s.f(VALUE) > 0);
+         CREATE TABLE s.t (a s.d PRIMARY KEY CHECK (a >= s.f(1)), b s.d[] DEFAULT '{1}', c int GENERATED ALWAYS AS (s.f(a) + s.f(1)) STORED);
+         CREATE UNIQUE INDEX ON s.t ((a + s.f(1))); CREATE TABLE s.u (a int REFERENCES s.t);
+         CREATE MATERIALIZED VIEW s.m AS SELECT s.f(a), '{2}'::s.d[] FROM s.t;
+         CREATE POLICY p ON s.t USING (b = '{3}');
+         INSERT INTO s.t VALUES (1); INSERT INTO s.u VALUES (1); RESET ROLE; RESET search_path",
+    );
+    let xid = accident(&mut session, "TRUNCATE s.t CASCADE");
+    session.run("SET ROLE app; INSERT INTO s.t VALUES (2)");
+    assert_eq!(session.error(&undo_sql(xid, "")).code, "42501");
+    session.run("RESET ROLE; RESET search_path");
+    session.run(&undo_sql(xid, ""));
+    let xid = accident(&mut session, "REVOKE CREATE ON SCHEMA s FROM app; DROP SCHEMA s CASCADE");
+    session.run(&undo_sql(xid, ""));
+    assert_eq!(session.run("SELECT count(*) FROM s.m; SHOW search_path"), ["2", "\"$user\", public"]);
+    assert!(session.holds("SELECT NOT has_schema_privilege('app', 's', 'CREATE')"));
+    db.check();
+}
