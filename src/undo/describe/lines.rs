@@ -11,7 +11,7 @@ use crate::pg::utils::local::Local;
 
 static TEXT: Local<Vec<u8>> = Local::new(Vec::new());
 
-/// Valid until [`clear`].
+/// Valid until it is forgotten.
 #[derive(Clone)]
 pub struct Line(Range<usize>);
 
@@ -43,6 +43,11 @@ pub fn append_to(file: &mut Vec<u8>, lines: &[Line]) -> Result<(), OutOfMemory> 
     memory::try_reserve(|| file.try_reserve_exact(length(lines)))?;
     TEXT.with(|text| lines.iter().for_each(|line| file.extend_from_slice(&text[line.0.clone()])));
     Ok(())
+}
+
+/// Forgets the lines that were added after `last`, or else all.
+pub fn forget_after(last: Option<&Line>) {
+    TEXT.with(|text| text.truncate(last.map_or(0, |line| line.0.end)));
 }
 
 #[inline]

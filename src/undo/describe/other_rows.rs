@@ -11,7 +11,7 @@ use rustc_hash::FxHashSet;
 use super::catalog;
 use crate::pg::access::genam::{CatalogIndex, NO_INDEX, Row};
 use crate::pg::catalog::as_of::CatalogAsOf;
-use crate::pg::catalog::indexing::INHERITS_BY_PARENT;
+use crate::pg::catalog::indexing::{INHERITS_BY_CHILD, INHERITS_BY_PARENT};
 use crate::pg::catalog::pg_class::Class;
 
 /// The chunks that TimescaleDB has compressed, once its catalog has been read.
@@ -28,9 +28,16 @@ pub fn of(
     if table.row().relhassubclass && (has_children(as_of) || has_children(CatalogAsOf::START)) {
         return Ok(Some(OtherRows::Children));
     }
+    // The list can be long, and only a table that inherits from another can be on it.
+    let has_parent = |as_of| catalog::has_row(as_of, INHERITS_BY_CHILD, table.id());
+    let Some(list) = extension_table(c"_timescaledb_catalog", c"chunk")
+        .filter(|_| has_parent(as_of) || has_parent(CatalogAsOf::START))
+    else {
+        return Ok(None);
+    };
     let chunks = match &mut compressed.0 {
         Some(chunks) => chunks,
-        unread => unread.insert(compressed_chunks(as_of)?),
+        unread => unread.insert(compressed_chunks(as_of, list)?),
     };
     Ok(chunks.contains(name).then_some(OtherRows::Compressed))
 }
@@ -49,9 +56,8 @@ pub fn is_distributed(as_of: CatalogAsOf, table: &Class) -> bool {
     is_listed(as_of) || is_listed(CatalogAsOf::START)
 }
 
-fn compressed_chunks(as_of: CatalogAsOf) -> Result<FxHashSet<TableName>, OutOfMemory> {
+fn compressed_chunks(as_of: CatalogAsOf, list: Oid) -> Result<FxHashSet<TableName>, OutOfMemory> {
     let (mut chunks, mut room) = (FxHashSet::default(), Ok(()));
-    let Some(list) = extension_table(c"_timescaledb_catalog", c"chunk") else { return Ok(chunks) };
     for as_of in [CatalogAsOf::START, as_of] {
         as_of.scan(CatalogIndex { catalog: list, index: NO_INDEX, columns: [] }, [], |row| {
             let chunk = compressed_chunk(row)?;

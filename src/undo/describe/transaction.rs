@@ -75,6 +75,18 @@ impl Transaction {
         claims: None,
     };
 
+    fn roll_back(&mut self, subid: SubId) {
+        self.statement = Statement::NEW;
+        self.unlisted_in = self.unlisted_in.filter(|&first| first < subid);
+        let count = self.removed.len();
+        while self.removed.pop_if(|table| table.subid >= subid).is_some() {}
+        if self.removed.len() < count {
+            // No table has a later line than the one with the last table's columns.
+            let last = self.removed.iter().rev().find_map(|table| table.draft.as_ref().ok());
+            lines::forget_after(last.and_then(|draft| draft.row_type.lines.last()));
+        }
+    }
+
     fn has_removed_tables(&self) -> bool {
         !self.removed.is_empty() || self.unlisted_in.is_some()
     }
@@ -98,11 +110,7 @@ pub fn on(event: Event) {
             }
             forget_statement();
         }
-        Event::SubtransactionAborted(subid) => TRANSACTION.with(|all| {
-            all.statement = Statement::NEW;
-            while all.removed.pop_if(|table| table.subid >= subid).is_some() {}
-            all.unlisted_in = all.unlisted_in.filter(|&first| first < subid);
-        }),
+        Event::SubtransactionAborted(subid) => TRANSACTION.with(|all| all.roll_back(subid)),
         Event::BeforePrepare if has_removed_tables() => {
             keep_none(NotKept("its transaction is prepared"))
         }

@@ -54,6 +54,21 @@ fn a_column_that_the_same_transaction_dropped_first_comes_back() {
     db.check_with(Tolerate::warnings(&["does not keep column", "comes back with NULL"]));
 }
 
+#[test]
+fn a_drop_that_is_rolled_back_leaves_the_descriptions_around_it_whole() {
+    let db = cluster().start();
+    db.run(
+        "CREATE TABLE a AS SELECT 1; CREATE TABLE twin AS SELECT 2; CREATE TABLE b AS SELECT 'b'::text;
+         CREATE TABLE c AS SELECT 3.0",
+    );
+    db.run("BEGIN; DROP TABLE a, twin; SAVEPOINT s; DROP TABLE b, c; ROLLBACK TO s; DROP TABLE c; COMMIT");
+    assert_eq!(
+        ["a", "twin", "c"].map(|table| restored(&db, table, "*").0),
+        ["1\n", "2\n", "3.0\n"]
+    );
+    db.check();
+}
+
 /// The tables in which Citus and TimescaleDB list theirs, with the columns that lazy_drop reads.
 const EXTENSION_CATALOGS: &str = "
     SET allow_system_table_mods = on;
@@ -77,16 +92,24 @@ fn a_table_whose_rows_lie_elsewhere_never_looks_as_if_it_were_kept_whole() {
          CREATE TABLE childless (); CREATE TABLE former () INHERITS (childless);
          ALTER TABLE former NO INHERIT childless",
     );
+    db.run(&format!(
+        "CREATE EXTENSION postgres_fdw; CREATE UNLOGGED TABLE far (id int);
+         CREATE SERVER here FOREIGN DATA WRAPPER postgres_fdw OPTIONS (host '{}', options '-clazy_drop.keep_for=0');
+         CREATE USER MAPPING FOR postgres SERVER here OPTIONS (user 'postgres');
+         CREATE FOREIGN TABLE near (id int) SERVER here OPTIONS (table_name 'far')",
+        db.home().display()
+    ));
     // TimescaleDB drops the chunks, and forgets them, before the hypertable's turn comes.
     let (_, said) = psql(
         &db,
         "DELETE FROM _timescaledb_catalog.chunk; DROP TABLE chunk, compressed, partly;
-         DROP TABLE hypertable, childless; TRUNCATE distributed, parent",
+         DROP TABLE hypertable, childless; TRUNCATE distributed, parent, near",
     );
     for warning in [
         "does not keep table public.distributed because Citus holds its rows in shards",
         "does not keep table public.hypertable because its rows lay in tables that inherit from it",
         "does not keep table public.compressed because its rows lay in a compressed chunk",
+        "does not keep table public.near because it is a foreign table",
         "keeps table public.partly without the rows that lay in a compressed chunk",
         "keeps table public.parent without the rows that lay in tables that inherit from it",
     ] {

@@ -1,12 +1,12 @@
 //! `lazy_drop.keep_for`, `restore` and `purge`.
 
+mod after_update;
 pub mod crashes;
 mod damage;
 mod describing;
 mod fallbacks;
 mod hosts;
 mod keeping;
-mod older_release;
 mod pins;
 mod random;
 mod recipes;

@@ -1,21 +1,15 @@
 //! Tables that the real lazy_drop 0.2.0 kept, in format 1.
 
-use std::process::{Command, Stdio};
-
-use harness::{Installation, Shutdown, run, server_dir};
+use harness::{Installation, Shutdown, server_dir};
 
 use super::*;
-
-/// The commit of 0.2.0.
-const RELEASE: &str = "1b99a80";
+use crate::update::{SECOND_RELEASE, install};
 
 #[test]
 fn tables_that_0_2_0_kept_are_restored_after_an_upgrade() {
     let root = server_dir(std::env::temp_dir());
-    let mut stage = Command::new(repository().join("scripts/stage-release"));
-    let bindir = run(stage.arg(RELEASE).arg(root.path().join("root")).stderr(Stdio::inherit()));
-    assert!(!bindir.is_empty(), "this copy of the source lacks commit {RELEASE}");
-    let mut db = cluster().installation(Installation { bindir: bindir.trim().into() }).start();
+    let mut db =
+        cluster().installation(install(&SECOND_RELEASE, &root.path().join("root"))).start();
     let mut session = db.connect();
     let (rich, rich_rows) = keep_rich(&mut session, "rich");
     session.run(
