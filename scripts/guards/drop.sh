@@ -60,6 +60,8 @@ guard faults::an_error_after_the_graves_are_admitted_leaves_them_to_the_worker_a
 guard memory::allocations_fail_from_every_point_of_a_round src/worker/life.rs '    set_memory_aside();' ''
 guard memory::allocations_fail_from_every_point_of_a_drop_and_a_rollback crates/memory/src/allocator.rs \
     '!MAY_FAIL.get()' 'false'
-guard memory::a_backend_that_gets_no_more_memory_reads_the_views_or_fails src/pg/utils/mcxt.rs \
-    'if copies.is_null()' 'if true'
+guard memory::the_first_error_of_a_process_and_the_thousandth_are_caught_without_memory src/pg/utils/mcxt.rs \
+    'pg_sys::MemoryContextReset(copies);' ''
+guard memory::the_first_error_of_a_process_and_the_thousandth_are_caught_without_memory src/pg/utils/mcxt.rs \
+    '_ = elog::contain(|| std::panic::resume_unwind(Box::new(())));' ''
 guard memory::replay_without_memory_leaves_the_drop_to_core src/drop/replay.rs 'outcome::attempt(step)' 'step()'

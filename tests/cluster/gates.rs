@@ -158,10 +158,11 @@ fn a_user_whom_core_refuses_forces_no_drain() {
 #[test]
 fn a_gate_gives_up_on_a_stopped_worker_and_lets_connections_in_again() {
     let (db, mut session) = start();
-    db.run("CREATE DATABASE model");
+    db.connect().run_each(&["CREATE DATABASE model", "CREATE DATABASE unused"]);
     let frozen = Frozen::new(&db, "lazy_drop worker");
     let statements = [
         "DROP DATABASE app",
+        "DROP DATABASE unused",
         "DROP TABLESPACE space",
         "CREATE DATABASE copy TEMPLATE model STRATEGY file_copy",
     ];
@@ -171,6 +172,7 @@ fn a_gate_gives_up_on_a_stopped_worker_and_lets_connections_in_again() {
     }
     assert_survivor(&mut db.connect_to("app"));
     assert_survivor(&mut session);
+    db.connect_to("unused");
     drop(frozen);
     db.check_with(harness::Tolerate::warnings(&["has stalled"]));
 }

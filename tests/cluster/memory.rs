@@ -13,6 +13,10 @@ const SHORT_OF_MEMORY: Tolerate =
 fn start() -> Cluster {
     let db = Cluster::lazy().set("max_locks_per_transaction", 256).start();
     db.run(&create_sql("survivor", 100));
+    db.run(
+        "CREATE FUNCTION fail_allocations_after(bigint) RETURNS bigint
+            AS 'lazy_drop', 'lazy_drop_fail_allocations_after' LANGUAGE c",
+    );
     db
 }
 
@@ -46,10 +50,6 @@ fn run_starved(session: &mut Session, sql: &str, allowed: i64) -> bool {
 #[test]
 fn allocations_fail_from_every_point_of_a_drop_and_a_rollback() {
     let db = start();
-    db.run(
-        "CREATE FUNCTION fail_allocations_after(bigint) RETURNS bigint
-            AS 'lazy_drop', 'lazy_drop_fail_allocations_after' LANGUAGE c",
-    );
     let table = format!("{}; CREATE INDEX ON t (id)", create_sql("t", 130));
     let many = create_schema_sql(100);
     for (before, sql, growth) in [
@@ -152,4 +152,32 @@ fn replay_without_memory_leaves_the_drop_to_core() {
     assert!(standby.stat("errors") > 0);
     standby.promote();
     standby.check_with(SHORT_OF_MEMORY);
+}
+
+#[test]
+fn the_first_error_of_a_process_and_the_thousandth_are_caught_without_memory() {
+    let db = start();
+    db.run(
+        "CREATE FUNCTION catch_error(bigint) RETURNS boolean
+            AS 'lazy_drop', 'lazy_drop_catch_error_without_memory' LANGUAGE c",
+    );
+    for earlier in [0, 1000] {
+        let mut session = db.connect();
+        limit_memory(session.pid(), 8 * MB);
+        assert!(session.holds(&format!("SELECT catch_error({earlier})")));
+    }
+    db.check();
+}
+
+#[test]
+fn a_hand_over_without_memory_falls_back_where_an_error_would_be_fatal() {
+    let db = start();
+    let starve = "SELECT fail_allocations_after(0)";
+    create(&mut db.connect(), "t", 2);
+    db.connect().run_each(&["SET exit_on_error = on", &format!("DROP TABLE t; {starve}")]);
+    // This one is rolled back as its connection ends.
+    db.run(&format!("BEGIN; {}; {starve}", create_sql("t", 300)));
+    db.wait_for("SELECT fallbacks_error = 2 FROM lazy_drop.stats");
+    db.wait_for("SELECT count(*) = 1 FROM pg_stat_activity WHERE backend_type = 'client backend'");
+    db.check_with(SHORT_OF_MEMORY);
 }

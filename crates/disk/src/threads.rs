@@ -9,6 +9,7 @@ use std::sync::{Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use rustix::mm::{self, MapFlags, ProtFlags};
 use rustix::process::{Signal, getpid, kill_process};
 
 /// The tasks of a lane run in turn, so a disk that hangs holds up only its own lane.
@@ -93,10 +94,9 @@ pub fn join_all(limit: Duration) {
 }
 
 fn spawn() -> Option<Thread> {
-    /// More than a thread's stack and its first allocations.
-    const NEEDED: usize = 4 << 20;
-    // The C library ends the process if a new thread finds no memory for its thread-local variables.
-    drop(memory::set_aside(NEEDED).ok()?);
+    if !has_memory_for_thread() {
+        return None;
+    }
     let (queue, tasks) = mpsc::channel::<Work>();
     let run = move || {
         for work in tasks {
@@ -114,4 +114,17 @@ fn spawn() -> Option<Thread> {
         spawned
     };
     spawned.ok().map(|handle| Thread { queue, handle })
+}
+
+/// The C library ends the process if a new thread gets its stack, and then no memory for its
+/// thread-local variables. The kernel is asked, since `malloc` might keep what it was asked for.
+fn has_memory_for_thread() -> bool {
+    /// Twice a thread's stack.
+    const BYTES: usize = 4 << 20;
+    let writable = ProtFlags::READ | ProtFlags::WRITE;
+    // SAFETY: a new mapping, which is removed untouched.
+    unsafe {
+        let mapped = mm::mmap_anonymous(std::ptr::null_mut(), BYTES, writable, MapFlags::PRIVATE);
+        mapped.and_then(|start| mm::munmap(start, BYTES)).is_ok()
+    }
 }

@@ -47,7 +47,9 @@ impl Offer {
     ) -> Option<(u32, Shortage)> {
         self.pending.iter().find_map(|new| {
             let mut load = pending::load(earlier, new.device);
-            load.pending += pending::load(&self.pending, new.device).pending;
+            let offered = pending::load(&self.pending, new.device);
+            load.pending += offered.pending;
+            load.graves += offered.graves;
             Some((new.tablespace, self.rooms[&new.device].shortage(load, settings)?))
         })
     }

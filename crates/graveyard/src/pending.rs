@@ -93,11 +93,13 @@ impl PendingByTablespace {
 pub fn of(graves: &[Grave]) -> Vec<PendingBytes> {
     let mut pending: Vec<PendingBytes> = Vec::new();
     for grave in graves {
-        match pending.iter_mut().find(|entry| entry.is_place_of(grave)) {
-            Some(entry) => entry.bytes += grave.bytes,
-            None => pending
-                .push(PendingBytes { bytes: grave.bytes, ..PendingBytes::for_place_of(grave) }),
-        }
+        let index =
+            pending.iter().position(|entry| entry.is_place_of(grave)).unwrap_or_else(|| {
+                pending.push(PendingBytes::for_place_of(grave));
+                pending.len() - 1
+            });
+        pending[index].bytes += grave.bytes;
+        pending[index].graves += 1;
     }
     pending
 }
@@ -106,6 +108,7 @@ pub fn of(graves: &[Grave]) -> Vec<PendingBytes> {
 pub fn load(pending: &[PendingBytes], device: u64) -> Load {
     let add = |load: Load, entry: &PendingBytes| Load {
         pending: load.pending + entry.bytes,
+        graves: load.graves + u64::from(entry.graves),
         fill_rate: load.fill_rate.max(entry.flow.fill_rate),
     };
     pending.iter().filter(|entry| entry.device == device).fold(Load::default(), add)

@@ -27,6 +27,7 @@ pub struct Room {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Load {
     pub pending: u64,
+    pub graves: u64,
     /// Bytes a second.
     pub fill_rate: f64,
 }
@@ -53,18 +54,18 @@ impl Room {
         (self.size / 8).clamp(256 * MB, GB).max(by_speed)
     }
 
-    /// The free inodes that lazy_drop needs to take its time. The worker removes files faster than
-    /// anyone makes them, so those of the graves do not count.
-    pub fn inode_reserve(&self, settings: &Settings) -> u64 {
+    /// The free inodes that lazy_drop needs to take its time. Each grave counts, since its empty first
+    /// segment may stay for one checkpoint longer than in stock.
+    pub fn inode_reserve(&self, load: Load, settings: &Settings) -> u64 {
         if self.inodes == 0 || settings.min_free_space == 0 {
             return 0;
         }
-        (self.inodes / 8).clamp(2048, 65536)
+        (self.inodes / 8).clamp(2048, 65536) + load.graves
     }
 
     pub fn shortage(&self, load: Load, settings: &Settings) -> Option<Shortage> {
         let (free, pending, reserve) = (self.free, load.pending, self.reserve(load, settings));
-        let inode_reserve = self.inode_reserve(settings);
+        let inode_reserve = self.inode_reserve(load, settings);
         if free < reserve {
             Some(Shortage::BelowReserve { free, reserve })
         } else if self.free_inodes < inode_reserve {
@@ -123,7 +124,7 @@ mod tests {
         for _ in 0..10_000 {
             let mut bytes = || 1 << random.u8(20..36) | random.u64(..MB);
             let room = Room { free: bytes(), size: bytes(), ..Room::default() };
-            let load = Load { pending: bytes() / 16, fill_rate: bytes() as f64 / 16.0 };
+            let load = Load { pending: bytes() / 16, fill_rate: bytes() as f64 / 16.0, graves: 0 };
             let (min_free_space, limit) = (bytes(), Some(bytes()).filter(|bytes| bytes % 2 == 0));
             let settings =
                 Settings { min_free_space, max_pending_size: limit, ..Settings::defaults(16384) };
@@ -138,12 +139,21 @@ mod tests {
     }
 
     #[test]
+    fn graves_wait_only_while_their_inodes_could_be_taken_a_second_time() {
+        let room = Room { free: 100 * GB, free_inodes: 2203, inodes: 6000, ..Room::default() };
+        let shortage =
+            |graves| room.shortage(Load { graves, ..Load::default() }, &Settings::defaults(16384));
+        assert_eq!(shortage(100), None);
+        assert_eq!(shortage(3000), Some(Shortage::FewInodes { free: 2203, reserve: 5048 }));
+    }
+
+    #[test]
     fn a_hidden_quota_defers_only_what_max_pending_size_allows() {
         let room =
             Room { free: 100 * GB, size: 200 * GB, has_hidden_quota: true, ..Room::default() };
         let largest = |max_pending_size| {
             let settings = Settings { max_pending_size, ..Settings::defaults(16384) };
-            room.largest_deferred_drop(Load { pending: MB, fill_rate: 0.0 }, &settings)
+            room.largest_deferred_drop(Load { pending: MB, ..Load::default() }, &settings)
         };
         assert_eq!((largest(None), largest(Some(3 * MB))), (Some(0), Some(2 * MB)));
     }

@@ -8,7 +8,7 @@ use std::path::Path;
 use std::ptr::null;
 
 use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
-use pgrx::pg_sys::panic::{CaughtError, pgrx_extern_c_guard};
+use pgrx::pg_sys::panic::{CaughtError, ErrorReportWithLevel, pgrx_extern_c_guard};
 use pgrx::{PgSqlErrorCode, PgTryBuilder, pg_sys};
 
 use crate::pg::storage::lwlock;
@@ -223,7 +223,8 @@ pub fn tells_of_full_disk(error: &pg_sys::ErrorData) -> bool {
 pub fn keep_backtraces_for_bugs() {
     let record = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
-        if !panic.payload().is::<CaughtError>() {
+        let payload = panic.payload();
+        if !payload.is::<CaughtError>() && !payload.is::<ErrorReportWithLevel>() {
             record(panic);
         }
     }));
@@ -280,7 +281,9 @@ pub fn contain<T>(body: impl FnOnce() -> T) -> Result<T, String> {
             (pg_sys::InterruptHoldoffCount, pg_sys::QueryCancelHoldoffCount),
         )
     };
-    PgTryBuilder::new(AssertUnwindSafe(|| Ok(body())))
+    // SAFETY: the setting `exit_on_error`, which would turn the ERROR into FATAL. It is put back below.
+    let exit_on_error = unsafe { (&raw mut pg_sys::ExitOnAnyError).replace(false) };
+    let result = PgTryBuilder::new(AssertUnwindSafe(|| Ok(body())))
         .catch_others(|error| {
             // SAFETY: puts back what the caller had, now that all of `body` has been unwound.
             unsafe {
@@ -295,5 +298,8 @@ pub fn contain<T>(body: impl FnOnce() -> T) -> Result<T, String> {
             | CaughtError::RustPanic { ereport: report, .. }) = error;
             Err(report.message().to_owned())
         })
-        .execute()
+        .execute();
+    // SAFETY: as above.
+    unsafe { pg_sys::ExitOnAnyError = exit_on_error };
+    result
 }

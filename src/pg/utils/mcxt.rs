@@ -4,10 +4,10 @@ use std::ffi::CStr;
 use std::ptr::null_mut;
 
 use memory::OutOfMemory;
-use pgrx::PgSqlErrorCode;
 use pgrx::pg_sys::{self, ErrorData, MemoryContext};
+use pgrx::{PgSqlErrorCode, ereport};
 
-use super::elog::Report;
+use super::elog;
 use super::local::Local;
 
 #[global_allocator]
@@ -20,9 +20,9 @@ static ERROR_COPIES: Local<MemoryContext> = Local::new(null_mut());
 pub fn install() {
     let context = reserved_context(c"lazy_drop errors", 32 << 10);
     ERROR_COPIES.with(|slot| *slot = context);
-    // The C library allocates a library's thread-local variables at their first use, and ends the
-    // process if it cannot. This call uses one.
-    _ = memory::try_reserve(|| Ok(()));
+    // The C library allocates thread-local variables, and registers their destructors, at their first
+    // use. It ends the process if it has no memory for that. Catching a panic uses pgrx's.
+    _ = elog::contain(|| std::panic::resume_unwind(Box::new(())));
 }
 
 /// A context that keeps its first block of `bytes`, and so can serve small requests without `malloc`.
@@ -48,7 +48,7 @@ pub fn switch_to_reserved_context(name: &'static CStr, bytes: usize) {
 
 /// pgrx copies each ERROR that passes through Rust into the current memory context, and does not
 /// survive a second error in doing so. That is likely when the first was "out of memory". The linker
-/// sends those calls here (see `build.rs`). A copy must be freed, since its context is never reset.
+/// sends those calls here (see `build.rs`). A copy lasts until the next is made.
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn __wrap_CopyErrorData() -> *mut ErrorData {
     unsafe extern "C-unwind" {
@@ -58,7 +58,11 @@ unsafe extern "C-unwind" fn __wrap_CopyErrorData() -> *mut ErrorData {
     unsafe {
         let before = pg_sys::CurrentMemoryContext;
         let copies = ERROR_COPIES.with(|context| *context);
-        pg_sys::CurrentMemoryContext = if copies.is_null() { before } else { copies };
+        if !copies.is_null() {
+            // `FreeErrorData` leaves some of a copy's strings behind.
+            pg_sys::MemoryContextReset(copies);
+            pg_sys::CurrentMemoryContext = copies;
+        }
         let copy = __real_CopyErrorData();
         pg_sys::CurrentMemoryContext = before;
         copy
@@ -77,11 +81,11 @@ impl<T> OrRaise<T> for Result<T, OutOfMemory> {
     }
 }
 
+/// It becomes core's ERROR only where it leaves Rust. So `contain` can catch it even in a process that
+/// is exiting, where core would turn it into FATAL.
 #[cold]
 fn raise() -> ! {
-    Report::new("out of memory")
-        .code(PgSqlErrorCode::ERRCODE_OUT_OF_MEMORY)
-        .detail("Failed on a request of lazy_drop.")
-        .raise();
-    unreachable!()
+    let (code, detail) =
+        (PgSqlErrorCode::ERRCODE_OUT_OF_MEMORY, "Failed on a request of lazy_drop.");
+    ereport!(ERROR, code, "out of memory", detail);
 }

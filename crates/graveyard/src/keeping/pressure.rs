@@ -73,7 +73,7 @@ impl Watch {
         // source. While a restore runs, only the margin counts.
         if is_recent(self.written_at, now) || is_recent(self.pinned_at, now) {
             settings.min_free_space =
-                reading.room.reserve(Load { pending: 0, fill_rate }, &settings);
+                reading.room.reserve(Load { fill_rate, ..Load::default() }, &settings);
         }
         Gauge { reading, fill_rate, settings }
     }
@@ -105,6 +105,9 @@ impl Gauge {
             has_hidden_quota: false,
             ..room
         };
-        room.shortage(Load { pending: kept.bytes, fill_rate: self.fill_rate }, &self.settings)
+        room.shortage(
+            Load { pending: kept.bytes, graves: 0, fill_rate: self.fill_rate },
+            &self.settings,
+        )
     }
 }
