@@ -29,21 +29,26 @@ fn grow_on_disk(db: &Cluster, table: &str, megabytes: u64) {
     grow(db, table, megabytes).unwrap().sync_all().unwrap();
 }
 
-/// Returns what the device is given to write from the drop of a table of 100 MB until it is freed.
-fn written_after_drop(db: &Cluster, volume: &Volume) -> u64 {
+/// Returns what the device is given to write from the filling of a table of 100 MB until it is freed.
+///
+/// Any program on this machine can make the kernel write all dirty files, by calling `sync`. A
+/// witness, a dirty file that the server knows nothing of, shows when that has happened. There is then
+/// no measurement, whatever the count says.
+fn written_for_table(db: &Cluster, volume: &Volume, kind: FileSystem) -> Option<u64> {
     grow_on_disk(db, "earlier", 2);
     db.run("DROP TABLE earlier");
     wait_for_grave(db, "earlier", "shrinking");
     // Unlogged, so that its commit syncs nothing.
     db.run("CREATE UNLOGGED TABLE t (id int, pad char(450)) WITH (fillfactor = 10)");
+    let witness = tempfile::NamedTempFile::new_in(volume.path()).unwrap();
+    std::io::Write::write_all(&mut witness.as_file(), &[1; 65536]).unwrap();
     let unfilled = volume.bytes_written();
     db.run(&fill_sql("t", 100 * 128));
-    // As the background writer does.
+    // A little is written, as by the background writer. btrfs goes on from there to the file's end.
+    let start = if kind == FileSystem::Btrfs { "101888k" } else { "80m" };
     let file = db.data_dir().join(path_of(&mut db.connect(), "t"));
-    harness::run(
-        std::process::Command::new("xfs_io").args(["-c", "sync_range -wa 80m 512k"]).arg(file),
-    );
-    let before = volume.bytes_written();
+    let write = format!("sync_range -wa {start} 512k");
+    harness::run(std::process::Command::new("xfs_io").args(["-c", &write]).arg(file));
     db.run("DROP TABLE t");
     let is_cut =
         "SELECT bool_and(relation = 'earlier' OR bytes_left < 4e6) FROM lazy_drop.graveyard";
@@ -51,17 +56,26 @@ fn written_after_drop(db: &Cluster, volume: &Volume) -> u64 {
         db.connect().holds(is_cut) || volume.bytes_written() - unfilled >= 5 * MB
     });
     db.drain();
+    let extents =
+        harness::run(std::process::Command::new("filefrag").arg("-v").arg(witness.path()));
     volume.sync();
-    volume.bytes_written() - before
+    extents.contains("delalloc").then(|| volume.bytes_written() - unfilled)
 }
 
 #[test]
 fn a_table_that_never_reached_the_disk_is_not_written_also_behind_other_graves() {
-    for volume in FileSystem::ALL.into_iter().filter_map(|kind| Volume::new(kind, 2000)) {
-        let db = on(&volume, crawling(Cluster::lazy()).set("fsync", "on"));
-        // The kernel may write the table of its own accord, when other programs dirty much memory.
-        let mut tries = (0..4).map(|_| written_after_drop(&db, &volume));
-        assert!(tries.any(|written| dbg!(written) < 5 * MB));
+    for kind in FileSystem::ALL {
+        let Some(volume) = Volume::new(kind, 2000) else { continue };
+        // The background writer would have parts of the table written, at times of its own choosing.
+        let builder = crawling(Cluster::lazy()).set("bgwriter_lru_maxpages", 0);
+        let db = on(&volume, builder.set("fsync", "on"));
+        // The first measurement decides.
+        let mut written = None;
+        wait_until("the kernel has left the volume alone during a drop", || {
+            written = written_for_table(&db, &volume, kind);
+            written.is_some()
+        });
+        assert!(written.unwrap() < 5 * MB, "{written:?} on {kind:?}");
         assert_eq!(db.stat("fallbacks"), 0);
         db.check();
     }
