@@ -7,6 +7,7 @@ mod configurations;
 mod databases;
 mod differential;
 mod disk;
+mod everything;
 mod fallbacks;
 mod faults;
 mod file_systems;
