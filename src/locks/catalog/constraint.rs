@@ -7,7 +7,7 @@ use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 
 use super::dependency::Address;
 use crate::locks::fallible;
-use crate::pg::access::genam::{CatalogIndex, Row};
+use crate::pg::access::genam::{CatalogIndex, NO_INDEX, Row};
 use crate::pg::catalog::indexing::{CONSTRAINT_BY_OID, PG_CONSTRAINT};
 use crate::pg::catalog::pg_class::Class;
 use crate::pg::storage::lmgr::Object;
@@ -16,7 +16,7 @@ use crate::pg::storage::lmgr::Object;
 const CONFRELID: i16 = if cfg!(feature = "pg18") { 13 } else { 12 };
 /// No index has `confrelid`, so this reads the whole catalog, in its physical order.
 const CONSTRAINT_BY_REFERENCED: CatalogIndex<1> =
-    CatalogIndex { catalog: PG_CONSTRAINT, index: 0, columns: [CONFRELID] };
+    CatalogIndex { catalog: PG_CONSTRAINT, index: NO_INDEX, columns: [CONFRELID] };
 
 pub struct Constraint {
     pub object: Object,
