@@ -4,7 +4,6 @@ use std::ffi::{CStr, c_int};
 use std::time::Duration;
 
 use pgrx::pg_sys;
-use rustix::time::{ClockId, clock_gettime};
 
 use crate::pg::compat;
 
@@ -14,7 +13,10 @@ unsafe extern "C-unwind" {
 
 /// Time on a clock that never jumps and that all of the server's processes share.
 pub fn now() -> Duration {
-    let time = clock_gettime(ClockId::Monotonic);
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: only fills in the struct. rustix would look for the vDSO by itself, and crash under
+    // valgrind.
+    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
     Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 
