@@ -34,6 +34,7 @@ pub extern "C-unwind" fn _PG_init() {
 }
 
 fn load() -> Result<(), Report> {
+    mcxt::install();
     // pg_upgrade loads each library only to see that it is there, and starts no workers.
     if process::is_binary_upgrade() {
         return Ok(());
@@ -56,7 +57,6 @@ fn load() -> Result<(), Report> {
             ))
             .hint("Install the latest minor release."));
     }
-    mcxt::install();
     elog::keep_backtraces_for_bugs();
     settings::define();
     hooks::install();

@@ -61,7 +61,7 @@ guard memory::allocations_fail_from_every_point_of_a_round src/worker/life.rs ' 
 guard memory::allocations_fail_from_every_point_of_a_drop_and_a_rollback crates/memory/src/allocator.rs \
     '!MAY_FAIL.get()' 'false'
 guard memory::the_first_error_of_a_process_and_the_thousandth_are_caught_without_memory src/pg/utils/mcxt.rs \
-    'pg_sys::MemoryContextReset(copies);' ''
+    'pg_sys::MemoryContextReset(self.0);' ''
 guard memory::the_first_error_of_a_process_and_the_thousandth_are_caught_without_memory src/pg/utils/mcxt.rs \
     '_ = elog::contain(|| std::panic::resume_unwind(Box::new(())));' ''
 guard memory::replay_without_memory_leaves_the_drop_to_core src/drop/replay.rs 'outcome::attempt(step)' 'step()'

@@ -13,17 +13,34 @@ use pgrx::pg_sys::{self, ErrorData};
 
 use crate::pg::utils::elog::guarded;
 use crate::pg::utils::local::Local;
+use crate::pg::utils::mcxt::ErrorSpace;
 
-// Declared here because those in `pg_sys` would turn their own errors into panics.
 unsafe extern "C-unwind" {
-    fn CopyErrorData() -> *mut ErrorData;
-    fn FreeErrorData(error: *mut ErrorData);
+    /// The one in `pg_sys` would turn the error into a panic again.
     fn ThrowErrorData(error: *mut ErrorData);
 }
 
-/// The copy of the latest ERROR, or null. It lives in the context of `mcxt`, which is never reset,
-/// and is freed when the next one comes.
-static LAST_ERROR: Local<*mut ErrorData> = Local::new(null_mut());
+#[derive(Clone, Copy)]
+struct Copies {
+    /// The latest ERROR, or null, and the space that holds it.
+    error: *mut ErrorData,
+    in_use: ErrorSpace,
+    /// For the next report, whose level shows only in its copy.
+    spare: ErrorSpace,
+}
+
+static COPIES: Local<Option<Copies>> = Local::new(None);
+
+/// Call it in the postmaster, whose children inherit what it allocates.
+pub fn install() {
+    let copies =
+        Copies { error: null_mut(), in_use: ErrorSpace::reserve(), spare: ErrorSpace::reserve() };
+    COPIES.with(|slot| *slot = Some(copies));
+}
+
+fn copies() -> Copies {
+    COPIES.with(|copies| *copies).expect("it was installed")
+}
 
 /// Runs `body` as [`guarded`] does.
 ///
@@ -52,7 +69,7 @@ pub unsafe fn passing_them_on(body: impl FnOnce()) {
         });
         if has_failed {
             // The callbacks of the frames around this one add their context lines anew.
-            ThrowErrorData(LAST_ERROR.with(|last| *last));
+            ThrowErrorData(copies().error);
         }
     }
 }
@@ -64,14 +81,14 @@ unsafe extern "C-unwind" fn copy_error(has_copy: *mut c_void) {
     unsafe {
         let callbacks = (&raw mut pg_sys::error_context_stack).replace(null_mut());
         let had_copy = has_copy.cast::<bool>().replace(false);
-        let report = CopyErrorData();
+        let Copies { in_use, spare, .. } = copies();
+        let report = spare.copy_current_error();
         pg_sys::error_context_stack = callbacks;
 
         let is_error = (*report).elevel == pg_sys::PGERROR as c_int;
-        let unneeded =
-            if is_error { LAST_ERROR.with(|last| std::mem::replace(last, report)) } else { report };
-        if !unneeded.is_null() {
-            FreeErrorData(unneeded);
+        if is_error {
+            COPIES
+                .with(|slot| *slot = Some(Copies { error: report, in_use: spare, spare: in_use }));
         }
         has_copy.cast::<bool>().write(had_copy || is_error);
     }

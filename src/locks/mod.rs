@@ -35,6 +35,7 @@ use crate::fault;
 
 pub fn install() {
     settings::define();
+    errors::install();
     replay::install();
 }
 

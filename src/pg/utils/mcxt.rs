@@ -1,7 +1,6 @@
 //! Running out of memory is an ERROR, in Rust as in `palloc` (invariant 8).
 
 use std::ffi::CStr;
-use std::ptr::null_mut;
 
 use memory::OutOfMemory;
 use pgrx::pg_sys::{self, ErrorData, MemoryContext};
@@ -13,13 +12,39 @@ use super::local::Local;
 #[global_allocator]
 static ALLOCATOR: memory::Allocator = memory::Allocator;
 
-/// Has room for the copy of an error from the start, as core's `ErrorContext` has for the error.
-static ERROR_COPIES: Local<MemoryContext> = Local::new(null_mut());
+/// Holds the copy of one error. It has room for that from the start, as core's `ErrorContext` has for
+/// the error itself.
+#[derive(Clone, Copy)]
+pub struct ErrorSpace(MemoryContext);
 
-/// Call it in the postmaster, whose children inherit what it allocates.
+impl ErrorSpace {
+    pub fn reserve() -> Self {
+        Self(reserved_context(c"lazy_drop error", 16 << 10))
+    }
+
+    /// # Safety
+    /// An error must be in progress, and the last copy that was made here must not be used again.
+    pub unsafe fn copy_current_error(self) -> *mut ErrorData {
+        unsafe extern "C-unwind" {
+            fn __real_CopyErrorData() -> *mut ErrorData;
+        }
+        // SAFETY: by the caller's promise. `FreeErrorData` would leave some of a copy's strings behind.
+        unsafe {
+            pg_sys::MemoryContextReset(self.0);
+            let before = (&raw mut pg_sys::CurrentMemoryContext).replace(self.0);
+            let copy = __real_CopyErrorData();
+            pg_sys::CurrentMemoryContext = before;
+            copy
+        }
+    }
+}
+
+static ERROR_COPIES: Local<Option<ErrorSpace>> = Local::new(None);
+
+/// Call it before anything else. The postmaster's children inherit what it allocates.
 pub fn install() {
-    let context = reserved_context(c"lazy_drop errors", 32 << 10);
-    ERROR_COPIES.with(|slot| *slot = context);
+    let space = ErrorSpace::reserve();
+    ERROR_COPIES.with(|slot| *slot = Some(space));
     // The C library allocates thread-local variables, and registers their destructors, at their first
     // use. It ends the process if it has no memory for that. Catching a panic uses pgrx's.
     _ = elog::contain(|| std::panic::resume_unwind(Box::new(())));
@@ -48,25 +73,11 @@ pub fn switch_to_reserved_context(name: &'static CStr, bytes: usize) {
 
 /// pgrx copies each ERROR that passes through Rust into the current memory context, and does not
 /// survive a second error in doing so. That is likely when the first was "out of memory". The linker
-/// sends those calls here (see `build.rs`). A copy lasts until the next is made.
+/// sends those calls here (see `build.rs`).
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn __wrap_CopyErrorData() -> *mut ErrorData {
-    unsafe extern "C-unwind" {
-        fn __real_CopyErrorData() -> *mut ErrorData;
-    }
-    // SAFETY: the caller is handling an error, and gets its memory context back.
-    unsafe {
-        let before = pg_sys::CurrentMemoryContext;
-        let copies = ERROR_COPIES.with(|context| *context);
-        if !copies.is_null() {
-            // `FreeErrorData` leaves some of a copy's strings behind.
-            pg_sys::MemoryContextReset(copies);
-            pg_sys::CurrentMemoryContext = copies;
-        }
-        let copy = __real_CopyErrorData();
-        pg_sys::CurrentMemoryContext = before;
-        copy
-    }
+    // SAFETY: pgrx is handling an error, and has freed its last copy.
+    unsafe { ERROR_COPIES.with(|space| *space).expect("it was installed").copy_current_error() }
 }
 
 pub trait OrRaise<T> {
