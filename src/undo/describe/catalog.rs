@@ -72,8 +72,8 @@ pub struct Attribute {
     pub missing: Vec<u8>,
     /// `pg_attver`, or 0.
     pub version: u64,
-    /// The command by which this transaction dropped it.
-    pub dropped_by: Option<u32>,
+    /// For a dropped attribute, the command of this transaction that last wrote its row.
+    pub written_by: Option<u32>,
 }
 
 /// Only a composite type needs the versions of its attributes, which are slow to read.
@@ -98,7 +98,7 @@ pub fn attributes(
         Ok(Some(Attribute {
             missing: if row.atthasmissing { missing_value(found)? } else { Vec::new() },
             version: if versions == WithVersions::Yes { version(found) } else { 0 },
-            dropped_by: if row.attisdropped { written_by(found) } else { None },
+            written_by: if row.attisdropped { written_by(found) } else { None },
             row,
         }))
     })?;
@@ -106,14 +106,13 @@ pub fn attributes(
     Ok(all)
 }
 
-/// None if it is not there, or is dropped.
-pub fn live_attribute(
+pub fn attribute(
     as_of: CatalogAsOf,
     relation: Oid,
     number: i16,
 ) -> Result<Option<Attribute>, OutOfMemory> {
     let mut all = attributes(as_of, relation, WithVersions::No)?.into_iter();
-    Ok(all.find(|Attribute { row, .. }| row.attnum == number && !row.attisdropped))
+    Ok(all.find(|attribute| attribute.row.attnum == number))
 }
 
 /// A scan that returns a lack of memory, so that it costs the keeping of a table but not its drop.

@@ -139,19 +139,24 @@ enum Dropped {
 
 /// DROP COLUMN changes no row, but a later rewrite leaves the column's values behind.
 fn before_its_drop(table: &Class, attribute: &Attribute) -> Result<Dropped, NotKept> {
-    let Some(command) = attribute.dropped_by else { return Ok(Dropped::Not) };
-    let find = |as_of| catalog::live_attribute(as_of, table.id(), attribute.row.attnum);
-    let Some(original) = find(CatalogAsOf::START)? else { return Ok(Dropped::Not) };
-    let before = CatalogAsOf::before(command);
-    let storage = before.class(table.id()).and_then(|class| class.locator());
-    Ok(match find(before)? {
-        Some(attribute) if storage == table.locator() => {
-            Dropped::WithValuesLeft { attribute, command }
+    let Some(mut command) = attribute.written_by else { return Ok(Dropped::Not) };
+    let find = |as_of| catalog::attribute(as_of, table.id(), attribute.row.attnum);
+    if find(CatalogAsOf::START)?.is_none_or(|original| original.row.attisdropped) {
+        return Ok(Dropped::Not);
+    }
+    // A change of an earlier column's type writes the dropped row again, with a new `pg_attver`.
+    let attribute = loop {
+        let earlier = find(CatalogAsOf::before(command))?.ok_or(NotKept::INCOMPLETE)?;
+        match earlier.written_by {
+            Some(earlier_command) => command = earlier_command,
+            None => break earlier,
         }
-        _ => Dropped::WithValuesLost(LostColumn {
-            name: catalog::name(&original.row.attname),
-            storage,
-        }),
+    };
+    let storage = CatalogAsOf::before(command).class(table.id()).and_then(|class| class.locator());
+    Ok(if storage == table.locator() {
+        Dropped::WithValuesLeft { attribute, command }
+    } else {
+        Dropped::WithValuesLost(LostColumn { name: catalog::name(&attribute.row.attname), storage })
     })
 }
 

@@ -27,6 +27,7 @@ fn a_column_that_the_same_transaction_dropped_first_comes_back() {
     // What comes before DROP TABLE, what is read, what that gives, and any warning of the two steps.
     for (first, columns, rows, warning) in [
         ("ALTER TABLE t DROP note CASCADE; ALTER TABLE t DROP late", all, "1|9600|ok|7", ""),
+        ("ALTER TABLE t DROP mood; ALTER TABLE t ALTER note TYPE varchar", all, "1|9600|ok|7", ""),
         ("SAVEPOINT a; DROP TYPE mood CASCADE; RELEASE a", all, "1|9600|ok|7", ""),
         (
             "ALTER TABLE t ADD helper int; ALTER TABLE t DROP helper, DROP note",
