@@ -30,6 +30,7 @@ unsafe extern "C-unwind" {
 }
 
 static TIMER: Local<Option<c_int>> = Local::new(None);
+static IS_RUNNING: Local<bool> = Local::new(false);
 static EXPIRED: AtomicBool = AtomicBool::new(false);
 static SIGNALLED: AtomicBool = AtomicBool::new(false);
 static CORE_HANDLER: AtomicUsize = AtomicUsize::new(libc::SIG_IGN);
@@ -43,12 +44,17 @@ pub fn can_end_waits() -> bool {
     }
 }
 
+/// Whether this process is in [`Subtransaction::wait_at_most`].
+pub fn is_running() -> bool {
+    IS_RUNNING.with(|is_running| *is_running)
+}
+
 impl Subtransaction {
     /// Runs `wait`, and returns false if `limit` passed first. Do not commit after that.
-    /// `lock_timeout` is the caller's to keep.
+    /// `lock_timeout` does not apply meanwhile, so the caller has to enforce it.
     pub fn wait_at_most(&self, limit: Duration, wait: impl FnOnce()) -> bool {
         let _noting = NotingCancels::begin();
-        // A cancel from before must not be taken for the timer's.
+        // A cancel that is pending already must not be taken for the timer's.
         process::check_for_interrupts();
         PgTryBuilder::new(AssertUnwindSafe(|| {
             let timer = Timer::start(limit);
@@ -68,7 +74,7 @@ impl Subtransaction {
     }
 }
 
-/// Cancels the statement when it runs out, and stands in for `lock_timeout` while it lives.
+/// Cancels the statement when it runs out, and keeps `lock_timeout` off while it lives.
 struct Timer {
     id: c_int,
     lock_timeout: c_int,
@@ -94,6 +100,7 @@ impl Timer {
             });
             TIMER.with(|slot| *slot = Some(id));
             pg_guard_ffi_boundary(|| enable_timeout_after(id, milliseconds));
+            IS_RUNNING.with(|is_running| *is_running = true);
             Self { id, lock_timeout: (&raw mut pg_sys::LockTimeout).replace(0) }
         }
     }
@@ -101,6 +108,7 @@ impl Timer {
 
 impl Drop for Timer {
     fn drop(&mut self) {
+        IS_RUNNING.with(|is_running| *is_running = false);
         // SAFETY: the id is registered, so this raises no error.
         unsafe {
             disable_timeout(self.id, false);
@@ -117,11 +125,9 @@ impl NotingCancels {
         extern "C" fn note(signal: c_int) {
             SIGNALLED.store(true, Relaxed);
             // SAFETY: `begin` installs this only in front of a handler of this type.
-            unsafe {
-                std::mem::transmute::<usize, extern "C" fn(c_int)>(CORE_HANDLER.load(Relaxed))(
-                    signal,
-                )
-            }
+            let core: extern "C" fn(c_int) =
+                unsafe { std::mem::transmute(CORE_HANDLER.load(Relaxed)) };
+            core(signal);
         }
         SIGNALLED.store(false, Relaxed);
         // SAFETY: `sigaction` fills in the struct. Core's `pqsignal` sets only handlers of one
@@ -152,7 +158,7 @@ pub fn expire_lock_timeout() {
     unsafe { pg_guard_ffi_boundary(|| enable_timeout_after(LOCK_TIMEOUT, 0)) }
 }
 
-/// From 0 to 1. The sequence of SQL's `random()` is another, and is not moved on.
+/// From 0 to 1. This does not advance SQL's `random()`, which has a state of its own.
 pub fn random_fraction() -> f64 {
     // SAFETY: core seeds this state in every process.
     unsafe { pg_sys::pg_prng_double(&raw mut pg_sys::pg_global_prng_state) }
