@@ -3,7 +3,6 @@
 use std::fs;
 use std::path::Path;
 use std::process::{Command, Stdio};
-use std::sync::Mutex;
 
 use harness::{Cluster, Installation, Shutdown, Tolerate, run, server_dir};
 
@@ -43,9 +42,6 @@ const DEFINITIONS: &str = "
 
 /// An installation of `release` under `root`.
 fn install(release: &Release, root: &Path) -> Installation {
-    // Cargo writes every release's library to the same file.
-    static ONE_BUILD_AT_A_TIME: Mutex<()> = Mutex::new(());
-    let _turn = ONE_BUILD_AT_A_TIME.lock();
     let mut stage = Command::new(repository().join("scripts/stage-release"));
     let bindir = run(stage.arg(release.commit).arg(root).stderr(Stdio::inherit()));
     Installation { bindir: bindir.trim().into() }
@@ -107,7 +103,8 @@ fn update_from(release: &Release) {
     for shutdown in [Shutdown::Fast, Shutdown::Immediate] {
         let root = server_dir(std::env::temp_dir());
         let installation = install(release, &root.path().join("root"));
-        let mut db = with_graves(Cluster::lazy().installation(installation.clone()));
+        // The system call filter kills 0.2.0 at its first drop.
+        let mut db = with_graves(Cluster::lazy().unrestricted().installation(installation.clone()));
         db.run(USER_OBJECTS);
         assert_user_objects_work(&db);
 

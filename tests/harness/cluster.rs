@@ -58,6 +58,12 @@ impl Builder {
         self
     }
 
+    /// Takes back all restrictions, also the filter that `SYSCALL_FILTER=on` asks for.
+    pub fn unrestricted(mut self) -> Self {
+        self.restrictions.clear();
+        self
+    }
+
     /// Sets a variable in the server's environment.
     pub fn env(mut self, name: &str, value: impl Into<OsString>) -> Self {
         self.environment.push((name.to_owned(), value.into()));
@@ -151,7 +157,7 @@ impl Cluster {
             settings: Vec::new(),
             initdb_args: Vec::new(),
             parent: std::env::temp_dir(),
-            restrictions: Vec::new(),
+            restrictions: crate::restriction::by_default(),
             environment: Vec::new(),
             lazy,
         }

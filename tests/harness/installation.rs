@@ -9,7 +9,7 @@ use std::sync::Mutex;
 use nix::unistd::{Uid, User};
 use tempfile::TempDir;
 
-use crate::restriction::{Restriction, confine};
+use crate::restriction::{self, Restriction, confine};
 
 #[derive(Clone)]
 pub struct Installation {
@@ -30,7 +30,7 @@ impl Installation {
 
     /// One of PostgreSQL's programs, run as the owner of the clusters' files.
     pub fn server_command(&self, program: &str) -> Command {
-        self.restricted_command(program, &[])
+        self.restricted_command(program, &restriction::by_default())
     }
 
     /// A [`Self::server_command`] that runs under `restrictions`.

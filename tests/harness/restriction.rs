@@ -20,7 +20,6 @@ use syscalls::Sysno;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Restriction {
     /// systemd's `SystemCallFilter=@system-service`: any other call kills the process with SIGSYS.
-    /// `SYSCALL_FILTER=on` in the environment puts every server under it.
     SystemCallFilter,
     /// Processes can be forked, but starting a thread fails with EAGAIN.
     NoThreads,
@@ -32,10 +31,14 @@ pub enum Restriction {
     Descriptors(u64),
 }
 
+/// What every server runs under: the system call filter, if the environment has `SYSCALL_FILTER=on`.
+pub(crate) fn by_default() -> Vec<Restriction> {
+    let is_on = std::env::var_os("SYSCALL_FILTER").is_some_and(|value| value == "on");
+    if is_on { vec![Restriction::SystemCallFilter] } else { Vec::new() }
+}
+
 /// Makes `command` run under `restrictions`, and as `user` if one is given.
 pub(crate) fn confine(command: &mut Command, user: Option<User>, restrictions: &[Restriction]) {
-    let is_filtered = restrictions.contains(&Restriction::SystemCallFilter)
-        || std::env::var_os("SYSCALL_FILTER").is_some_and(|value| value == "on");
     let (mut filters, mut hides_proc, mut descriptors) = (Vec::new(), false, None);
     for &restriction in restrictions {
         match restriction {
@@ -47,7 +50,7 @@ pub(crate) fn confine(command: &mut Command, user: Option<User>, restrictions: &
         }
     }
     // This one comes last, because it forbids installing further filters.
-    if is_filtered {
+    if restrictions.contains(&Restriction::SystemCallFilter) {
         filters.push(SYSTEM_SERVICE.clone());
     }
     let in_child = move || {

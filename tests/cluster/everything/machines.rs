@@ -54,6 +54,7 @@ impl Machine {
             .set("lazy_drop.keep_for", "5s")
             .set("lazy_drop.defer_prepared", "on")
             .set("lazy_drop.max_lock_stall", "10ms")
+            .set("lazy_drop.max_replay_lock_stall", "10ms")
             .set("lazy_drop.log_drops", "on")
     }
 
