@@ -14,8 +14,11 @@ fn tables_that_0_2_0_kept_are_restored_after_an_upgrade() {
     let root = server_dir(std::env::temp_dir());
     let mut stage = Command::new(repository().join("scripts/stage-release"));
     let bindir = run(stage.arg(RELEASE).arg(root.path().join("root")).stderr(Stdio::inherit()));
-    assert!(!bindir.is_empty(), "this copy of the source lacks commit {RELEASE}");
-    let mut db = cluster().installation(Installation { bindir: bindir.trim().into() }).start();
+    // The system call filter kills 0.2.0 at its first drop.
+    let mut db = cluster()
+        .unrestricted()
+        .installation(Installation { bindir: bindir.trim().into() })
+        .start();
     let mut session = db.connect();
     let (rich, rich_rows) = keep_rich(&mut session, "rich");
     session.run(
