@@ -8,10 +8,12 @@ use harness::{Cluster, Installation, Shutdown, Tolerate, run, server_dir};
 
 use crate::support::*;
 
-struct Release {
+pub struct Release {
     version: &'static str,
     commit: &'static str,
 }
+
+pub const SECOND_RELEASE: Release = Release { version: "0.2.0", commit: "1b99a80" };
 
 /// What a DBA has built on the extension's objects.
 const USER_OBJECTS: &str = "
@@ -41,7 +43,7 @@ const DEFINITIONS: &str = "
     ORDER BY 1";
 
 /// An installation of `release` under `root`.
-fn install(release: &Release, root: &Path) -> Installation {
+pub fn install(release: &Release, root: &Path) -> Installation {
     let mut stage = Command::new(repository().join("scripts/stage-release"));
     let bindir = run(stage.arg(release.commit).arg(root).stderr(Stdio::inherit()));
     Installation { bindir: bindir.trim().into() }
@@ -95,7 +97,7 @@ fn from_the_first_release_with_graves_waiting_and_objects_of_the_user() {
 
 #[test]
 fn from_the_second_release_with_graves_waiting_and_objects_of_the_user() {
-    update_from(&Release { version: "0.2.0", commit: "1b99a80" });
+    update_from(&SECOND_RELEASE);
 }
 
 fn update_from(release: &Release) {
