@@ -101,10 +101,11 @@ fn a_full_disk_costs_only_the_tables_that_are_kept_on_it() {
     db.drain();
 
     // Without a reserve, a restore does not look first.
-    assert!(session.error(&restore_sql(id)).message.contains("No space left on device"));
+    assert!(session.error(&restore_sql(id)).message.starts_with("could not extend file"));
     db.wait_for_log(r#"has given up kept table "public"."here""#);
     session.run("RESET default_tablespace");
     assert_restores(&mut session, id, &rows);
     assert_eq!(db.stat("kept_tables_lost"), 1);
-    db.check_with(Tolerate::warnings(&["below the reserve"]));
+    // The worker may see the failure before the restore has rolled back, and cancel it too.
+    db.check_with(Tolerate::warnings(&["restore", "below the reserve"]));
 }
