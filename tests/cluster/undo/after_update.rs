@@ -8,8 +8,11 @@ use crate::update::{SECOND_RELEASE, install};
 #[test]
 fn tables_that_0_2_0_kept_are_restored_after_an_upgrade() {
     let root = server_dir(std::env::temp_dir());
-    let mut db =
-        cluster().installation(install(&SECOND_RELEASE, &root.path().join("root"))).start();
+    // The system call filter kills 0.2.0 at its first drop.
+    let mut db = cluster()
+        .unrestricted()
+        .installation(install(&SECOND_RELEASE, &root.path().join("root")))
+        .start();
     let mut session = db.connect();
     let (rich, rich_rows) = keep_rich(&mut session, "rich");
     session.run(
