@@ -34,6 +34,7 @@ pub struct DataType {
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[expect(clippy::large_enum_variant, reason = "a `Box` would abort when memory runs out")]
 pub enum Kind {
     /// Also a pseudo-type. Its values are opaque.
     Base {

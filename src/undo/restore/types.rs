@@ -38,6 +38,7 @@ impl Target {
     }
 }
 
+#[expect(clippy::large_enum_variant, reason = "a `Box` would abort when memory runs out")]
 enum Fate {
     Unchanged,
     /// With what is now in its place.
