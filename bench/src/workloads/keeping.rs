@@ -65,7 +65,7 @@ fn wait_until_published(db: &Cluster) {
 
 /// Stock discards the table's dirty pages. Keeping has to write them, and to sync its files.
 pub fn beside_dirty_table(lab: &mut Lab) {
-    let megabytes = lab.scale(512, 8);
+    let megabytes = lab.scale(256, 8);
     for pool in lab.sizes(&[2 * GB]) {
         let oltp = Oltp::start(lab, pool, Place::Disk);
         let db = &oltp.db;
