@@ -10,7 +10,8 @@ use crate::lab::{Lab, Place};
 use crate::results::Side;
 
 const POOL: u64 = 128;
-const QUERY: &str = "SELECT count(*) FROM t WHERE id = 1";
+/// It prunes no partition, so it needs the default one, for which ATTACH PARTITION waits.
+const QUERY: &str = "SELECT count(*) FROM t";
 const TABLE: &str =
     "CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t SELECT generate_series(1, 100)";
 

@@ -118,6 +118,10 @@ fn the_log_says_why_a_statement_waits_as_stock() {
         ("GRANT SELECT ON granted TO PUBLIC", "DROP TABLE granted", "such as a GRANT"),
         ("ALTER INDEX j RENAME TO i", "CLUSTER t USING j", "only after it has begun"),
     ] {
+        // From 18 on a GRANT locks the table, and is waited for like any query.
+        if blocker.starts_with("GRANT") && db.major() >= 18 {
+            continue;
+        }
         let mut report = holding(&db, blocker);
         let statement = db.connect().spawn(sql);
         let line = format!("lazy_drop: process {} waits in the lock queue", statement.pid);
@@ -138,6 +142,26 @@ fn the_log_says_why_a_statement_waits_as_stock() {
     report.run("COMMIT");
     reader.finish().unwrap();
     db.check();
+}
+
+#[test]
+fn the_log_says_that_a_subscribers_truncate_waits_as_stock() {
+    let publisher = Cluster::lazy().set("wal_level", "logical").start();
+    let subscriber = logging_cluster().start();
+    publisher.run("CREATE TABLE t (); CREATE PUBLICATION p FOR TABLE t");
+    subscriber.connect().run_each(&[
+        "CREATE TABLE t ()",
+        &format!(
+            "CREATE SUBSCRIPTION s CONNECTION '{}' PUBLICATION p WITH (copy_data = off)",
+            publisher.conninfo()
+        ),
+    ]);
+    let mut report = holding(&subscriber, "TABLE t");
+    publisher.run("TRUNCATE t");
+    subscriber.wait_for_log("does not cover the changes that a subscription applies");
+    report.run("COMMIT");
+    subscriber.run("DROP SUBSCRIPTION s");
+    subscriber.check();
 }
 
 #[test]
