@@ -3,16 +3,17 @@
 use std::fs;
 use std::path::Path;
 use std::process::{Command, Stdio};
-use std::sync::Mutex;
 
 use harness::{Cluster, Installation, Shutdown, Tolerate, run, server_dir};
 
 use crate::support::*;
 
-struct Release {
+pub struct Release {
     version: &'static str,
     commit: &'static str,
 }
+
+pub const SECOND_RELEASE: Release = Release { version: "0.2.0", commit: "1b99a80" };
 
 /// What a DBA has built on the extension's objects.
 const USER_OBJECTS: &str = "
@@ -42,10 +43,7 @@ const DEFINITIONS: &str = "
     ORDER BY 1";
 
 /// An installation of `release` under `root`.
-fn install(release: &Release, root: &Path) -> Installation {
-    // Cargo writes every release's library to the same file.
-    static ONE_BUILD_AT_A_TIME: Mutex<()> = Mutex::new(());
-    let _turn = ONE_BUILD_AT_A_TIME.lock();
+pub fn install(release: &Release, root: &Path) -> Installation {
     let mut stage = Command::new(repository().join("scripts/stage-release"));
     let bindir = run(stage.arg(release.commit).arg(root).stderr(Stdio::inherit()));
     Installation { bindir: bindir.trim().into() }
@@ -99,7 +97,7 @@ fn from_the_first_release_with_graves_waiting_and_objects_of_the_user() {
 
 #[test]
 fn from_the_second_release_with_graves_waiting_and_objects_of_the_user() {
-    update_from(&Release { version: "0.2.0", commit: "1b99a80" });
+    update_from(&SECOND_RELEASE);
 }
 
 fn update_from(release: &Release) {
@@ -107,7 +105,8 @@ fn update_from(release: &Release) {
     for shutdown in [Shutdown::Fast, Shutdown::Immediate] {
         let root = server_dir(std::env::temp_dir());
         let installation = install(release, &root.path().join("root"));
-        let mut db = with_graves(Cluster::lazy().installation(installation.clone()));
+        // The system call filter kills 0.2.0 at its first drop.
+        let mut db = with_graves(Cluster::lazy().unrestricted().installation(installation.clone()));
         db.run(USER_OBJECTS);
         assert_user_objects_work(&db);
 
