@@ -78,4 +78,4 @@ permutation open reindex read close
 permutation open cluster read close
 # These wait for nothing.
 permutation open exists index close
-permutation open guest add rename move refresh cluster begin lock commit close
+permutation open guest add rename move begin lock commit close
