@@ -32,5 +32,5 @@ guard "$deleting" src/orphans/rule.rs 'strike_changed(suspects)?;' ''
 # 8
 guard "$preconditions" src/orphans/catalogs.rs 'lost = Some(column.attrelid);' ''
 guard "$preconditions" src/orphans/catalogs.rs 'if missing.is_empty() {' 'if true {'
-# Without a transaction id there is no commit record, and standbys would keep the files.
+# Deletes need a commit record, and so a transaction id.
 guard "$freeing" src/orphans/functions.rs 'xact::assign_xid();' ''

@@ -73,9 +73,20 @@ impl Drop for EndOnDrop<'_> {
     }
 }
 
-fn run_action(session: &mut Session, action: &str, client: u64) {
+/// A file that is still changing is easy to tell from an orphan. So transactions and unlinks are
+/// often held up, for longer than a call takes that does not wait for them.
+fn linger(random: &mut Rng) {
+    std::thread::sleep(Duration::from_millis(random.u64(..400)));
+}
+
+fn run_action(session: &mut Session, action: &str, client: u64, random: &mut Rng) {
     let action = action.replace('#', &client.to_string()).replace("ROWS", ROWS);
-    session.run_each(&Vec::from_iter(action.split(" | ")));
+    for sql in action.split(" | ") {
+        if (sql.starts_with("COMMIT") || sql.starts_with("ROLLBACK")) && random.bool() {
+            linger(random);
+        }
+        session.run(sql);
+    }
 }
 
 #[track_caller]
@@ -89,10 +100,10 @@ impl Stress<'_> {
         while !self.is_over.load(Relaxed) {
             if random.u32(..40) == 0 {
                 let _alone = self.turn.write().unwrap();
-                run_action(&mut session, random.choice(LONE_ACTIONS).unwrap(), client);
+                run_action(&mut session, random.choice(LONE_ACTIONS).unwrap(), client, &mut random);
             }
             let _turn = self.turn.read().unwrap();
-            run_action(&mut session, random.choice(ACTIONS).unwrap(), client);
+            run_action(&mut session, random.choice(ACTIONS).unwrap(), client, &mut random);
             assert_rows(&mut session, client);
         }
     }
@@ -100,7 +111,7 @@ impl Stress<'_> {
     fn delay_unlinks(&self, mut random: Rng) {
         while !self.is_over.load(Relaxed) {
             let fault = self.db.stop_at(random.choice(DELAYS).unwrap());
-            std::thread::sleep(Duration::from_millis(random.u64(..100)));
+            linger(&mut random);
             fault.disarm();
         }
     }
@@ -170,7 +181,7 @@ fn run(seed: u64, wal_level: &str, rounds: u32) {
     for client in 0..CLIENTS {
         let objects = "CREATE TABLE t# AS ROWS; CREATE INDEX i# ON t# (id);
                        CREATE MATERIALIZED VIEW m# AS ROWS; CREATE SEQUENCE s#";
-        run_action(&mut session, objects, client);
+        run_action(&mut session, objects, client, &mut random);
     }
     let standby = has_standby.then(|| builder.standby_of(&db));
 
@@ -211,12 +222,12 @@ fn run(seed: u64, wal_level: &str, rounds: u32) {
 
 #[test]
 fn with_a_standby() {
-    run(1, "replica", 15);
+    run(1, "replica", 8);
 }
 
 #[test]
 fn under_minimal_wal() {
-    run(2, "minimal", 15);
+    run(2, "minimal", 8);
 }
 
 #[test]
