@@ -36,6 +36,10 @@ impl Installation {
     /// A [`Self::server_command`] that runs under `restrictions`.
     pub fn restricted_command(&self, program: &str, restrictions: &[Restriction]) -> Command {
         let mut command = self.client_command(program);
+        if restrictions.contains(&Restriction::NoProc) {
+            // The dynamic linker reads $ORIGIN from /proc, and conda-forge's programs rely on it.
+            command.env("LD_ORIGIN_PATH", &self.bindir);
+        }
         confine(command.current_dir("/"), server_user(), restrictions);
         command
     }

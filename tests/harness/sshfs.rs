@@ -37,7 +37,7 @@ impl Sshfs {
         client.args(["-f", "-o", "passive,allow_other,dir_cache=no"]);
         client.arg(format!(":{}", namespace.path().join("files").display()));
         client.arg(namespace.inside("mount"));
-        let processes = [spawn_on(server, server_end), spawn_on(client, client_end)];
+        let processes = [spawn_on(client, client_end), spawn_on(server, server_end)];
 
         let sshfs = Self { namespace, processes };
         let device = |path: PathBuf| path.metadata().unwrap().dev();

@@ -8,10 +8,14 @@ const WARNINGS: &[&str] = &[
     "terminating connection because of crash",
     "terminating connection due to immediate shutdown",
     "lazy_drop does not keep table",
+    "because the worker is not running",
     "before it was published",
     "leaves no room",
     "is not a PostgreSQL backend process",
     "no transaction in progress",
+    // Core says these two when it replays a DROP DATABASE a second time.
+    "startup WARNING:  could not open directory \"base/",
+    "startup WARNING:  some useless files may be left behind",
 ];
 
 /// How a round ends.

@@ -4,7 +4,7 @@ use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::Path;
 use std::process::Command;
 
-use harness::{Cluster, FileSystem, Shutdown, SmallDisk, Sshfs, Volume};
+use harness::{Cluster, FileSystem, Shutdown, SmallDisk, Sshfs, Volume, server_dir};
 
 use super::job;
 use crate::support::*;
@@ -26,7 +26,14 @@ fn move_and_link(db: &Cluster, folder: &str, place: &Path) {
 #[test]
 fn on_sshfs_a_drop_database_that_fails_leaves_the_rows() {
     let Some(sshfs) = Sshfs::new() else { return };
-    let mut servers = [false, true].map(|lazy| Cluster::builder(lazy).under(sshfs.path()).start());
+    let mut servers = [false, true].map(|lazy| {
+        // The catalogs stay local, since copying them through FUSE would take most of the time.
+        let db = Cluster::builder(lazy).start();
+        let folder = server_dir(sshfs.path()).keep();
+        db.run(&format!("CREATE TABLESPACE space LOCATION '{}'", folder.display()));
+        db.reload("default_tablespace", "space");
+        db
+    });
 
     // The test is about a file system that counts no links.
     let [first, second] = ["first", "second"].map(|name| sshfs.path().join(name));
