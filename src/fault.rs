@@ -42,8 +42,8 @@ mod functions {
                 taken.push(std::hint::black_box(std::mem::take(&mut block)));
             }
         }
-        // SAFETY: it only allocates, in the memory of the calling query.
         let use_up_context = || loop {
+            // SAFETY: it only allocates, in the memory of the calling query.
             unsafe { pgrx::pg_sys::palloc(8) };
         };
         Ok(contain(use_up_context).is_err_and(|message| message == "out of memory").into())
