@@ -62,9 +62,8 @@ impl<'a> Heap<'a> {
         // The map's top category, `MaxFSMRequestSize`, has less room in use than any tuple takes.
         const EMPTY: usize = pg_sys::BLCKSZ as usize - 32;
         // SAFETY: the relation is an open heap, and core allows any block.
-        while size > 0
-            && unsafe { pg_sys::GetRecordedFreeSpace(self.relation.0, size - 1) } >= EMPTY
-        {
+        let free_space = |block| unsafe { pg_sys::GetRecordedFreeSpace(self.relation.0, block) };
+        while size > 0 && free_space(size - 1) >= EMPTY {
             process::check_for_interrupts();
             size -= 1;
         }

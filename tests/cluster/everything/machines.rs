@@ -143,7 +143,19 @@ impl Machines {
             db.drain();
             // As in stock, a transaction that a crash cuts off leaves its storage.
             db.run("SELECT lazy_drop.reclaim(ARRAY(SELECT relfilenode FROM lazy_drop.orphans() WHERE reclaimable))");
-            db.check_with(Tolerate { warnings: WARNINGS, ..Tolerate::CRASH });
+            db.drain();
+            let orphans = beyond_reclaim(db);
+            db.check_with(Tolerate { orphans: &orphans, warnings: WARNINGS, ..Tolerate::CRASH });
         }
     }
+}
+
+/// The orphans that `reclaim` does not take: the files of a CREATE DATABASE that was cut off, and the
+/// maps of a relation whose main fork is empty.
+fn beyond_reclaim(db: &Cluster) -> Vec<String> {
+    let folders = db.connect().run("SELECT 'base/' || oid || '/' FROM pg_database");
+    let has_database = |path: &String| folders.iter().any(|folder| path.starts_with(folder));
+    let has_blocks =
+        |path: &String| db.data_dir().join(path).metadata().is_ok_and(|file| file.len() > 0);
+    db.orphans().into_iter().filter(|path| !has_database(path) || !has_blocks(path)).collect()
 }
