@@ -9,7 +9,7 @@ use std::sync::Mutex;
 use nix::unistd::{Uid, User};
 use tempfile::TempDir;
 
-use crate::restriction::{Restriction, confine};
+use crate::restriction::{self, Restriction, confine};
 
 #[derive(Clone)]
 pub struct Installation {
@@ -30,12 +30,16 @@ impl Installation {
 
     /// One of PostgreSQL's programs, run as the owner of the clusters' files.
     pub fn server_command(&self, program: &str) -> Command {
-        self.restricted_command(program, &[])
+        self.restricted_command(program, &restriction::by_default())
     }
 
     /// A [`Self::server_command`] that runs under `restrictions`.
     pub fn restricted_command(&self, program: &str, restrictions: &[Restriction]) -> Command {
         let mut command = self.client_command(program);
+        if restrictions.contains(&Restriction::NoProc) {
+            // The dynamic linker reads $ORIGIN from /proc, and conda-forge's programs rely on it.
+            command.env("LD_ORIGIN_PATH", &self.bindir);
+        }
         confine(command.current_dir("/"), server_user(), restrictions);
         command
     }
