@@ -1,4 +1,4 @@
-//! `make demo`: two workloads, stock beside lazy_drop, in under a minute.
+//! `make demo`: two workloads, stock beside lazy_drop, and an undo, in under a minute.
 
 use crate::lab::{GB, Pair, Place, usable_memory};
 use crate::options::Places;
@@ -18,7 +18,7 @@ pub fn run(places: &Places) {
     for turn in 1..=3 {
         for side in Side::BOTH {
             let name = side.name();
-            eprintln!("[1/2] create, insert and drop in a loop, turn {turn} of 3: {name} ...");
+            eprintln!("[1/3] create, insert and drop in a loop, turn {turn} of 3: {name} ...");
             let mut command = pgbench::command(pair.of(side), Some("create_drop"), 1);
             rates[side.index()].push(pgbench::rate(&mut command, 2));
             load::tidy(pair.of(side));
@@ -30,7 +30,7 @@ pub fn run(places: &Places) {
 
     let pair = start(Place::Disk);
     let times = Side::BOTH.map(|side| {
-        eprintln!("[2/2] fill and drop a table of {}: {} ...", pool_name(table), side.name());
+        eprintln!("[2/3] fill and drop a table of {}: {} ...", pool_name(table), side.name());
         load::create_big_table(pair.of(side), table);
         load::time(&mut pair.of(side).connect(), "DROP TABLE big")
     });
@@ -53,5 +53,35 @@ pub fn run(places: &Places) {
     } else {
         let disk = places.disk.display();
         println!("\n{disk} has little free space, so lazy_drop left that drop to PostgreSQL.");
+    }
+    show_undo(lazy);
+}
+
+fn show_undo(db: &harness::Cluster) {
+    eprintln!("\n[3/3] drop a table by accident, and undo that ...");
+    let mut session = db.connect();
+    session.run(
+        "SET lazy_drop.keep_for = '1h';
+         CREATE TABLE orders (id serial PRIMARY KEY, total numeric NOT NULL);
+         CREATE TABLE lines (order_id int REFERENCES orders);
+         CREATE VIEW sales AS SELECT sum(total) FROM orders;
+         INSERT INTO orders (total) SELECT generate_series(1, 10000)",
+    );
+    let mut show = |sql: &str| {
+        println!("=# {sql};");
+        let rows = session.run(sql);
+        for row in &rows {
+            println!("   {}", row.trim_end_matches('|').replace('|', " | "));
+        }
+        rows
+    };
+    show("SELECT * FROM sales");
+    show("DROP TABLE orders CASCADE");
+    match show("SELECT xid FROM lazy_drop.kept").first() {
+        Some(xid) => {
+            show(&format!("SELECT * FROM lazy_drop.undo('{xid}')"));
+            show("SELECT * FROM sales");
+        }
+        None => println!("The disk has too little free space to keep the table."),
     }
 }

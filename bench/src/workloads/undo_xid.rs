@@ -7,8 +7,7 @@ use crate::lab::{GB, Lab, Place};
 use crate::load;
 use crate::results::Side::{Lazy, Stock};
 
-const COLUMNS: &str =
-    "id int PRIMARY KEY, amount numeric CHECK (amount >= 0), note text, at timestamptz DEFAULT now()";
+const COLUMNS: &str = "id int PRIMARY KEY, amount numeric CHECK (amount >= 0), note text, at timestamptz DEFAULT now()";
 const UNDO: &str = "SELECT count(*) FROM lazy_drop.undo((SELECT xid FROM lazy_drop.kept LIMIT 1))";
 
 pub fn run(lab: &mut Lab) {
@@ -36,7 +35,8 @@ fn drops(lab: &mut Lab, db: &Cluster, pool: u64, partitions: u64) {
             create += &format!("; CREATE TABLE t{number} PARTITION OF t FOR VALUES IN ({number})");
         }
     }
-    let cases = ["0", "1h"].map(|keep_for| (keep_for, format!("DROP of {what}, keep_for = {keep_for} (ms)")));
+    let cases = ["0", "1h"]
+        .map(|keep_for| (keep_for, format!("DROP of {what}, keep_for = {keep_for} (ms)")));
     let mut session = db.connect();
     for side in lab.many_turns(if partitions == 0 { 8 } else { 1 }) {
         let (keep_for, case) = &cases[usize::from(side == Lazy)];
@@ -97,9 +97,15 @@ fn memory(lab: &mut Lab, db: &Cluster, pool: u64) {
         }
         undo.finish().unwrap();
         purge_all(db);
-        let case = format!("undo's private memory for 2 tables of {rows} rows, maintenance_work_mem = 1MB (MB)");
+        let case = format!(
+            "undo's private memory for 2 tables of {rows} rows, maintenance_work_mem = 1MB (MB)"
+        );
         lab.results.record(&case, pool, Lazy, peak as f64 / 1024.0);
         peak as f64
     });
-    lab.results.judge("undo's memory at ten times the size / at the usual", (peaks[1] / peaks[0]).into(), ..=1.5);
+    lab.results.judge(
+        "undo's memory at ten times the size / at the usual",
+        (peaks[1] / peaks[0]).into(),
+        ..=1.5,
+    );
 }

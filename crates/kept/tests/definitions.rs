@@ -35,7 +35,8 @@ fn pieces_come_in_any_order_and_all_are_needed() {
 fn damaged_definitions_are_refused_or_are_the_same() {
     let text = b"{\"catalog\":1259,\"oid\":16384}\n".repeat(4);
     let section = Whole::new(&text).section(0).unwrap();
-    let pieces: [&[u8]; 8] = [b"", b"-1", b"0", b"7", b"99999999999999999999", b"[[[[", b"\"", b"\n"];
+    let pieces: [&[u8]; 8] =
+        [b"", b"-1", b"0", b"7", b"99999999999999999999", b"[[[[", b"\"", b"\n"];
     let (mut random, mut refused) = (Rng::with_seed(0), 0);
     for _ in 0..20_000 {
         let (mut damaged, at) = (section.clone(), random.usize(9..section.len() - 3));

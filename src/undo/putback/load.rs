@@ -47,7 +47,14 @@ impl<'a> Batches<'a> {
             for (number, column) in (1..).zip(plan.columns.iter().map(|column| column.new)) {
                 let name = CString::new(column.name.bytes()).expect("a name holds no zero");
                 let (data_type, modifier) = (column.data_type, column.modifier);
-                pg_sys::TupleDescInitEntry(descriptor, number, name.as_ptr(), data_type, modifier, 0);
+                pg_sys::TupleDescInitEntry(
+                    descriptor,
+                    number,
+                    name.as_ptr(),
+                    data_type,
+                    modifier,
+                    0,
+                );
                 pg_sys::TupleDescInitEntryCollation(descriptor, number, column.collation);
             }
             let size = size_of::<pg_sys::EphemeralNamedRelationData>();
@@ -102,7 +109,12 @@ impl Sink for Batches<'_> {
                 relation.reldata = pg_sys::tuplestore_begin_heap(false, false, limit).cast();
             }
             let (values, nulls) = (self.values.as_mut_ptr(), self.nulls.as_mut_ptr());
-            pg_sys::tuplestore_putvalues(relation.reldata.cast(), relation.md.tupdesc, values, nulls);
+            pg_sys::tuplestore_putvalues(
+                relation.reldata.cast(),
+                relation.md.tupdesc,
+                values,
+                nulls,
+            );
             relation.md.enrtuples += 1.0;
         }
         self.bytes += ROW_OVERHEAD;

@@ -25,7 +25,9 @@ pub fn why_not_again(carriers: &[Files]) -> Result<Option<String>, Report> {
         match open_regular(&path).and_then(|mut file| file.read_exact(&mut id)) {
             Ok(()) => {}
             // A file that is cut short was not synced, so its undo has not committed.
-            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::UnexpectedEof) => {
+            Err(error)
+                if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::UnexpectedEof) =>
+            {
                 continue;
             }
             Err(error) => return Err(Report::for_file("read file", &path, &error)),

@@ -21,7 +21,9 @@ use crate::undo::room;
 
 pub fn require_superuser() -> Result<(), Report> {
     let refusal = || Report::new("must be superuser to undo a transaction");
-    miscinit::is_superuser().then_some(()).ok_or_else(|| refusal().code(ERRCODE_INSUFFICIENT_PRIVILEGE))
+    miscinit::is_superuser()
+        .then_some(())
+        .ok_or_else(|| refusal().code(ERRCODE_INSUFFICIENT_PRIVILEGE))
 }
 
 fn oid(call: &Call, index: usize) -> Oid {

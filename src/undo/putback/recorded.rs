@@ -24,9 +24,11 @@ impl Recorded {
     /// Pins the tables. One that cannot be opened is left out, and then counts as not kept.
     pub fn read(xid: u64, ids: &[i64]) -> Result<Self, Report> {
         if ids.is_empty() {
-            return Err(Report::new(format!("no table of transaction {xid} is kept in this database"))
-                .code(ERRCODE_UNDEFINED_OBJECT)
-                .hint("The view lazy_drop.kept lists those that are."));
+            return Err(Report::new(format!(
+                "no table of transaction {xid} is kept in this database"
+            ))
+            .code(ERRCODE_UNDEFINED_OBJECT)
+            .hint("The view lazy_drop.kept lists those that are."));
         }
         let damaged = |why: &dyn ToString| {
             Report::new(format!("cannot undo transaction {xid} because {}", why.to_string()))

@@ -68,8 +68,17 @@ impl Spi {
         // SAFETY: there is a type, a value and a flag for each argument. Core analyses each statement
         // only when its turn comes.
         unsafe {
-            let (count, types, values) = (types.len() as c_int, types.as_mut_ptr(), values.as_mut_ptr());
-            let status = pg_sys::SPI_execute_with_args(sql.as_ptr(), count, types, values, nulls.as_ptr(), false, 0);
+            let (count, types, values) =
+                (types.len() as c_int, types.as_mut_ptr(), values.as_mut_ptr());
+            let status = pg_sys::SPI_execute_with_args(
+                sql.as_ptr(),
+                count,
+                types,
+                values,
+                nulls.as_ptr(),
+                false,
+                0,
+            );
             assert!(status >= 0, "SPI has failed with code {status}");
             let table = pg_sys::SPI_tuptable;
             let result = read(pg_sys::SPI_processed, table);

@@ -69,7 +69,11 @@ fn address(object: Object, column: i32) -> ObjectAddress {
 }
 
 /// Like a scan that collects, but for the effect of `read`.
-fn each<const KEYS: usize>(index: CatalogIndex<KEYS>, key: [Oid; KEYS], mut read: impl FnMut(&Row)) {
+fn each<const KEYS: usize>(
+    index: CatalogIndex<KEYS>,
+    key: [Oid; KEYS],
+    mut read: impl FnMut(&Row),
+) {
     index.scan(key, |row| {
         read(row);
         None::<()>
@@ -141,7 +145,18 @@ impl Definition {
 
     fn relation(&mut self, oid: Oid, row: &Row) -> Option<Object> {
         self.note_roles(row, c"relowner", c"relacl");
-        each(INHERITS_BY_CHILD, [oid], |row| _ = self.member("inherits", row));
+        let mut parents = Vec::new();
+        each(INHERITS_BY_CHILD, [oid], |row| {
+            if parents.is_empty() {
+                self.member("inherits", row);
+            }
+            parents.try_extend(row.oid(c"inhparent")).or_raise();
+        });
+        if !parents.is_empty() {
+            self.json.key("parents").raw(b"[");
+            parents.into_iter().for_each(|parent| _ = self.json.next().oid(parent));
+            self.json.raw(b"]");
+        }
         if let Some(toast) = row.oid(c"reltoastrelid") {
             each(CLASS_BY_OID, [toast], |row| {
                 if catalog::value(row, c"reloptions", pg_sys::TEXTARRAYOID).is_some() {
@@ -162,7 +177,8 @@ impl Definition {
                 self.json.has_expression = true;
                 self.text("definition", pg_sys::pg_get_viewdef, &[oid.into()]);
                 let is_own = |row: &Row| letter(row, c"ev_type") == b'1';
-                let mut rules = RULE_BY_RELATION.scan([oid], |row| row.oid(c"oid").filter(|_| is_own(row)));
+                let mut rules =
+                    RULE_BY_RELATION.scan([oid], |row| row.oid(c"oid").filter(|_| is_own(row)));
                 return Some(Object { catalog: PG_REWRITE, id: rules.pop()? });
             }
             pg_sys::RELKIND_SEQUENCE => {
@@ -196,11 +212,14 @@ impl Definition {
         if let Some(index) = index {
             self.index(index.id);
             each(CLASS_BY_OID, [index.id], |row| _ = self.member("index_class", row));
-            each(COMMENT_BY_OBJECT, [index.id, PG_CLASS], |row| _ = self.member("index_comment", row));
+            each(COMMENT_BY_OBJECT, [index.id, PG_CLASS], |row| {
+                _ = self.member("index_comment", row)
+            });
         }
         // DETACH PARTITION cuts a foreign key's internal parts loose, and then drops them.
         if letter(row, c"contype") == b'f' && row.oid(c"conparentid").is_none() {
-            let parents = CatalogAsOf::START.scan(CONSTRAINT_BY_OID, [oid], |row| row.oid(c"conparentid"));
+            let parents =
+                CatalogAsOf::START.scan(CONSTRAINT_BY_OID, [oid], |row| row.oid(c"conparentid"));
             self.json.flag("is_detached", !parents.is_empty());
         }
         self.text("definition", pg_sys::pg_get_constraintdef, &[oid.into()]);
@@ -228,7 +247,11 @@ impl Definition {
             // SAFETY: it is a row of pg_attribute.
             let form: pg_sys::FormData_pg_attribute = unsafe { row.form() };
             let has_grants = || catalog::value(row, c"attacl", pg_sys::ACLITEMARRAYOID).is_some();
-            let is_wanted = if only == 0 { form.attnum > 0 || has_grants() } else { only == i32::from(form.attnum) };
+            let is_wanted = if only == 0 {
+                form.attnum > 0 || has_grants()
+            } else {
+                only == i32::from(form.attnum)
+            };
             if is_wanted && !form.attisdropped {
                 let json = self.columns.next().raw(b"{").columns_of(row);
                 name_type(json, "type", form.atttypid, form.atttypmod, form.attcollation);

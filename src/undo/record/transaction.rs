@@ -138,7 +138,9 @@ fn dropped(part: Object, column: i32, flags: u32) {
     if whole != part {
         let [catalog, oid, of_catalog, of_oid] =
             [part.catalog, part.id, whole.catalog, whole.id].map(Oid::to_u32);
-        let line = format!("{{\"catalog\":{catalog},\"oid\":{oid},\"part_of\":[{of_catalog},{of_oid}]}}\n");
+        let line = format!(
+            "{{\"catalog\":{catalog},\"oid\":{oid},\"part_of\":[{of_catalog},{of_oid}]}}\n"
+        );
         append(&[line.as_bytes()]);
     }
 }
@@ -150,9 +152,12 @@ fn take(objects: &mut Vec<Object>, object: Object) -> bool {
 fn record(object: Object, column: i32, is_internal: bool) {
     let definition = sandbox::run(|| {
         let mut definition = Definition::of(object, column);
-        let class = object.as_relation().and_then(Class::find);
-        if class.is_some_and(|class| class.kind() == pg_sys::RELKIND_SEQUENCE) {
-            truncation::add_position(&mut definition.json, object.id, CatalogAsOf::now());
+        match object.as_relation().and_then(Class::find) {
+            Some(class) if class.kind() == pg_sys::RELKIND_SEQUENCE => {
+                truncation::add_position(&mut definition.json, object.id, CatalogAsOf::now())
+            }
+            Some(class) => truncation::note_children(&mut definition.json, &class),
+            None => {}
         }
         definition.json.flag("is_internal", is_internal);
         if let Some(command) = statements::command() {
@@ -261,9 +266,11 @@ impl Shares {
     /// For a transaction that keeps tables.
     pub fn warn_if_left_over(self) {
         if self.text.is_empty() || self.dealt < self.pieces() {
-            Report::new("lazy_drop could not keep the definitions of what this transaction dropped")
-                .hint("lazy_drop.undo() will refuse, but lazy_drop.restore() can get the rows back.")
-                .warn_client();
+            Report::new(
+                "lazy_drop could not keep the definitions of what this transaction dropped",
+            )
+            .hint("lazy_drop.undo() will refuse, but lazy_drop.restore() can get the rows back.")
+            .warn_client();
         }
     }
 }

@@ -9,9 +9,9 @@ use super::json::Json;
 use super::object;
 use crate::pg::catalog::as_of::CatalogAsOf;
 use crate::pg::catalog::pg_class::Class;
+use crate::pg::compat;
 use crate::pg::storage::lmgr::{self, Lock, LockMode, Object};
 use crate::pg::utils::list;
-use crate::pg::compat;
 use crate::storage::files;
 
 /// Adds a line for a table that the statement has truncated since `before`.
@@ -23,9 +23,7 @@ pub fn add_line(lines: &mut Vec<u8>, oid: Oid, before: CatalogAsOf) {
     object::identify(&mut json, Object::relation(oid), 0);
     json.key("truncated").oid(table.row().relfilenode);
     json.flag("is_partitioned", table.kind() == pg_sys::RELKIND_PARTITIONED_TABLE);
-    // The parent of inheritance children is not kept if it has no rows of its own.
-    let is_empty = || table.locator().is_some_and(|heap| files::main_fork_size(heap) == 0);
-    json.flag("is_empty", table.row().relhassubclass && is_empty());
+    note_children(&mut json, &table);
 
     json.key("sequences").raw(b"[");
     // SAFETY: core returns a list of OIDs.
@@ -41,6 +39,14 @@ pub fn add_line(lines: &mut Vec<u8>, oid: Oid, before: CatalogAsOf) {
     let mut all = Json { bytes: std::mem::take(lines), ..Json::default() };
     all.raw(&json.bytes);
     *lines = all.bytes;
+}
+
+/// A parent by inheritance is not kept if it has no rows of its own, and the undo must not miss it.
+pub fn note_children(json: &mut Json, table: &Class) {
+    if let Some(heap) = table.locator().filter(|_| table.row().relhassubclass) {
+        json.flag("has_children", true);
+        json.flag("is_empty", files::main_fork_size(heap) == 0);
+    }
 }
 
 /// Reads the storage that a sequence had at `as_of`. RESTART gives it new storage, and the old one

@@ -9,7 +9,6 @@ use crate::pg::catalog::as_of::CatalogAsOf;
 use crate::pg::catalog::indexing::*;
 use crate::pg::catalog::pg_class::{Class, table_of_index};
 use crate::pg::storage::lmgr::Object;
-use crate::undo::describe::catalog;
 
 pub const PG_PUBLICATION_REL: Oid = Oid::from_u32(6106);
 pub const PG_PUBLICATION_NAMESPACE: Oid = Oid::from_u32(6237);
@@ -93,8 +92,10 @@ pub fn is_lasting(object: Object, column: i32) -> bool {
 }
 
 fn had_column(relation: Oid, column: i32) -> bool {
-    let found = catalog::live_attribute(CatalogAsOf::START, relation, column as i16);
-    !matches!(found, Ok(None))
+    // A new column gets the next number.
+    CatalogAsOf::START
+        .class(relation)
+        .is_some_and(|class| column <= i32::from(class.row().relnatts))
 }
 
 fn is_temporary(catalog: Oid, row: &Row) -> bool {

@@ -54,6 +54,7 @@ BEGIN
         || coalesce((doc->'partitioned') - unstable, '{}')
         || jsonb_build_object(
             'TOAST options', doc#>'{toast,reloptions}',
+            'number of parents', jsonb_array_length(doc->'parents'),
             'base type', doc->'base',
             'collation', doc->'collation',
             'labels', (SELECT jsonb_agg(l->'enumlabel' ORDER BY (l->>'enumsortorder')::real)

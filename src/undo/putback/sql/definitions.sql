@@ -4,7 +4,7 @@
 CREATE FUNCTION pg_temp.undo_has_expression(o pg_temp.undo_object) RETURNS bool LANGUAGE sql IMMUTABLE AS $$
     SELECT (o.r ?| '{conbin, adbin, tgqual, polqual, polwithcheck, ev_action, stxexprs, proargdefaults, prosqlbody}'
         OR o.r->>'relkind' IN ('v', 'm') OR o.doc->'index' ?| '{indexprs, indpred}'
-        OR o.doc ? 'is_like_parent' OR o.doc->'partitioned' ? 'partexprs' OR o.doc @? '$.columns[*].attgenerated') IS TRUE
+        OR pg_temp.undo_is_child(o) OR o.doc ? 'is_like_parent' OR o.doc->'partitioned' ? 'partexprs' OR o.doc @? '$.columns[*].attgenerated') IS TRUE
 $$;
 
 CREATE FUNCTION pg_temp.undo_relation_owner(relation oid) RETURNS oid LANGUAGE sql STABLE AS $$
@@ -43,8 +43,11 @@ CREATE FUNCTION pg_temp.undo_create_table(o pg_temp.undo_object) RETURNS text LA
                 (SELECT g.doc->>'definition' FROM undo_object g WHERE g.holder = o.oid AND (g.r->>'adnum')::int = attnum),
                 CASE c->>'attgenerated' WHEN 's' THEN 'STORED' ELSE 'VIRTUAL' END) END,
             CASE WHEN c ? 'attnotnull' AND current_setting('server_version_num')::int < 180000 THEN ' NOT NULL' END),
-            ', ' ORDER BY attnum))
-        || concat(' PARTITION BY ' || (o.doc->>'partition_key'), pg_temp.undo_storage_clauses(o))
+            ', ' ORDER BY attnum) FILTER (WHERE c ? 'attislocal' OR NOT pg_temp.undo_is_child(o)))
+        || concat(
+            (SELECT ' INHERITS (' || string_agg(pg_temp.undo_dependency_name(o, parent), ', ' ORDER BY place) || ')'
+             FROM jsonb_array_elements_text(o.doc->'parents') WITH ORDINALITY p (parent, place) WHERE pg_temp.undo_is_child(o)),
+            ' PARTITION BY ' || (o.doc->>'partition_key'), pg_temp.undo_storage_clauses(o))
     FROM pg_temp.undo_columns(o.doc) WHERE attnum > 0
 $$;
 
@@ -157,6 +160,14 @@ DECLARE
     attach int := pg_temp.undo_phase('attach');
     parent_owner oid := pg_temp.undo_parent_owner(o);
 BEGIN
+    -- A child gets its parent's defaults, but may have had none.
+    IF pg_temp.undo_is_child(o) THEN
+        PERFORM pg_temp.undo_add(o.position, o.label, alter || string_agg(format(' ALTER COLUMN %I %s', name, change), ','), o.owner)
+        FROM pg_temp.undo_columns(o.doc), unnest(ARRAY[
+            CASE WHEN NOT c ? 'attgenerated' THEN 'DROP DEFAULT' END,
+            CASE WHEN c ? 'attnotnull' AND current_setting('server_version_num')::int < 180000 THEN 'SET NOT NULL' END]) change
+        WHERE c->>'attinhcount' <> '0' AND change IS NOT NULL;
+    END IF;
     IF o.doc ? 'bound' THEN
         -- ATTACH PARTITION asks for the owner of both tables.
         IF parent_owner <> o.owner THEN

@@ -90,6 +90,11 @@ BEGIN
     ANALYZE undo_dependency;
 END $$;
 
+-- By plain inheritance, and not as a partition.
+CREATE FUNCTION pg_temp.undo_is_child(o pg_temp.undo_object) RETURNS bool LANGUAGE sql IMMUTABLE AS $$
+    SELECT o.type = 'table' AND o.doc ? 'parents' AND NOT o.r ? 'relispartition'
+$$;
+
 -- Marks what core will copy from a partition's parent. A check and an index of a dropped partition are
 -- made beforehand instead, so that they have their old names.
 CREATE FUNCTION pg_temp.undo_mark_implied() RETURNS void LANGUAGE sql AS $$
@@ -110,7 +115,7 @@ CREATE FUNCTION pg_temp.undo_mark_implied() RETURNS void LANGUAGE sql AS $$
            AND starts_with(d.identity, quote_ident(o.r->>'conname') || ' on '))
        OR o.r->>'contype' IN ('c', 'n') AND NOT o.r ? 'conislocal' AND NOT EXISTS (
            SELECT FROM undo_object t WHERE t.catalog = 'pg_class'::regclass AND t.oid = o.holder AND t.fate = 'create'
-           AND NOT t.doc ? 'is_like_parent')
+           AND NOT t.doc ? 'is_like_parent' AND NOT pg_temp.undo_is_child(t))
 $$;
 
 CREATE FUNCTION pg_temp.undo_order_objects() RETURNS void LANGUAGE plpgsql AS $$

@@ -8,8 +8,11 @@ CREATE FUNCTION pg_temp.undo_why_unsupported(o pg_temp.undo_object) RETURNS text
         WHEN NOT o.doc ? 'row' OR o.r->>'relkind' IN ('f', 'c', 't') OR o.r->>'prokind' IN ('a', 'w')
             OR o.r ? 'tgisinternal' THEN 'an undo cannot make this kind of object'
         WHEN o.r->>'typtype' NOT IN ('e', 'd') THEN 'of types, an undo can make only enums and domains'
-        WHEN o.r->>'relkind' IN ('r', 'p') AND o.doc ? 'inherits' AND NOT o.r ? 'relispartition'
-            THEN 'it inherited from another table'
+        WHEN (pg_temp.undo_is_child(o) OR o.doc ? 'has_children') AND EXISTS (SELECT FROM pg_extension WHERE extname = 'timescaledb')
+            THEN 'it may have been a hypertable or a chunk, whose records TimescaleDB has removed'
+        WHEN pg_temp.undo_is_child(o) AND EXISTS (SELECT FROM jsonb_array_elements_text(o.doc->'parents') parent
+                                                  WHERE pg_temp.undo_relation_owner(parent::oid) <> o.owner)
+            THEN 'it inherited from a table of another owner'
         WHEN o.doc->'inherits' ? 'inhdetachpending' THEN 'it was being detached'
         WHEN o.r ? 'reloftype' THEN 'it was a typed table'
         WHEN o.doc ? 'has_security_label' THEN 'it had a security label'

@@ -119,7 +119,7 @@ BEGIN
         SELECT DISTINCT d.classid, d.objid, t.type = 'schema' AS is_in_schema, concat_ws(' ', i.type, i.identity) AS label
         FROM undo_object t JOIN pg_depend d ON d.refclassid = t.catalog AND d.refobjid = t.now,
              pg_identify_object(d.classid, d.objid, 0) i
-        WHERE t.fate = 'create' AND (t.type = 'schema' OR t.doc ? 'bound' AND d.deptype IN ('a', 'S'))
+        WHERE t.fate = 'create' AND (t.type = 'schema' OR t.type = 'table' AND t.doc ? 'parents' AND d.deptype IN ('a', 'S'))
           AND NOT EXISTS (SELECT FROM undo_object own WHERE own.catalog = d.classid AND own.now = d.objid)
           AND NOT EXISTS (SELECT FROM pg_depend p WHERE p.classid = d.classid AND p.objid = d.objid AND p.deptype = 'i')),
     refused AS (INSERT INTO undo_problem SELECT label, 'a function made it during the undo' FROM added WHERE is_in_schema)

@@ -13,6 +13,7 @@ fn each_accident_is_undone_by_one_call() {
         "DROP TABLE shop.orders CASCADE",
         "DROP TABLE shop.events_march",
         "DROP TABLE shop.events",
+        "DROP TABLE shop.old_notes",
         "ALTER TABLE shop.orders DROP net CASCADE; ALTER TABLE shop.orders DROP CONSTRAINT orders_buyer_fkey; DROP TABLE shop.orders CASCADE",
         "TRUNCATE shop.carts RESTART IDENTITY; DROP TABLE shop.carts",
         "DROP SCHEMA shop CASCADE",
@@ -27,8 +28,10 @@ fn each_accident_is_undone_by_one_call() {
         assert!(session.error(&undo_sql(xid, "")).message.contains("has undone it already"));
     }
     assert_eq!(session.run("SELECT count(*) FROM shop.sales"), ["2"]);
-    assert!(session.holds("SELECT count(*) = 0 FROM pg_proc WHERE pronamespace = pg_my_temp_schema()"));
-    db.check_with(harness::Tolerate::warnings(&["wal_level"]));
+    assert!(
+        session.holds("SELECT count(*) = 0 FROM pg_proc WHERE pronamespace = pg_my_temp_schema()")
+    );
+    db.check_with(harness::Tolerate::warnings(&["wal_level", "does not keep table shop.notes"]));
 }
 
 #[test]
@@ -43,15 +46,26 @@ fn new_rows_stay_or_are_set_aside_but_never_merge() {
          CREATE TABLE visits (who int REFERENCES shop.users); INSERT INTO visits VALUES (1); DELETE FROM shop.log",
     );
     let detail = session.error(&undo_sql(xid, "")).detail.unwrap();
-    assert!(detail.contains("table shop.users: 2 of") && detail.contains("table shop.orgs: 2 of"), "{detail}");
+    assert!(
+        detail.contains("table shop.users: 2 of") && detail.contains("table shop.orgs: 2 of"),
+        "{detail}"
+    );
     let set_aside = undo_sql(xid, ", new_rows => 'set_aside'");
     let detail = session.error(&set_aside).detail.unwrap();
     assert!(detail.contains("visits: a row refers to one that would be set aside"), "{detail}");
     session.run("DELETE FROM visits");
     let result = session.run(&set_aside);
-    assert!(result.contains(&format!("table shop.users_set_aside_{xid}|set aside|2|")), "{result:#?}");
-    assert_eq!(session.run("SELECT count(*) FROM shop.users UNION ALL SELECT count(*) FROM shop.log"), ["4", "0"]);
-    assert!(session.holds(&format!("SELECT NOT has_table_privilege('Odd Role', 'shop.users_set_aside_{xid}', 'SELECT')")));
+    assert!(
+        result.contains(&format!("table shop.users_set_aside_{xid}|set aside|2|")),
+        "{result:#?}"
+    );
+    assert_eq!(
+        session.run("SELECT count(*) FROM shop.users UNION ALL SELECT count(*) FROM shop.log"),
+        ["4", "0"]
+    );
+    assert!(session.holds(&format!(
+        "SELECT NOT has_table_privilege('Odd Role', 'shop.users_set_aside_{xid}', 'SELECT')"
+    )));
     assert_eq!(session.run("INSERT INTO shop.users (email) VALUES ('x@y') RETURNING id"), ["6"]);
 
     // Without RESTART the new rows conflict with none, and the sequence stays where they have left it.
@@ -64,7 +78,10 @@ fn new_rows_stay_or_are_set_aside_but_never_merge() {
     let xid = accident(&mut session, "TRUNCATE shop.lines");
     session.run("DELETE FROM shop.orders WHERE id = 2");
     let detail = session.error(&undo_sql(xid, "")).detail.unwrap();
-    assert!(detail.contains("lines_order_fkey on shop.lines: the rows would violate it"), "{detail}");
+    assert!(
+        detail.contains("lines_order_fkey on shop.lines: the rows would violate it"),
+        "{detail}"
+    );
 }
 
 #[test]
@@ -76,8 +93,14 @@ fn a_table_that_a_migration_has_made_again_gets_its_rows() {
     let xid = accident(&mut session, "DROP TABLE t CASCADE; DROP TYPE mood");
     session.run(migration);
     let result = session.run(&undo_sql(xid, ""));
-    assert!(result.contains(&"index public.extra|left||its table was made again without it".into()), "{result:#?}");
-    assert_eq!(session.run("INSERT INTO t DEFAULT VALUES; TABLE v ORDER BY 1"), ["1|b|", "2|a|", "3||"]);
+    assert!(
+        result.contains(&"index public.extra|left||its table was made again without it".into()),
+        "{result:#?}"
+    );
+    assert_eq!(
+        session.run("INSERT INTO t DEFAULT VALUES; TABLE v ORDER BY 1"),
+        ["1|b|", "2|a|", "3||"]
+    );
 
     // Core prints such a check in a form that it parses into another tree.
     session.run(
@@ -114,7 +137,10 @@ fn no_code_of_an_owner_runs_as_the_superuser() {
     session.run(&undo_sql(xid, ""));
     let xid = accident(&mut session, "REVOKE CREATE ON SCHEMA s FROM app; DROP SCHEMA s CASCADE");
     session.run(&undo_sql(xid, ""));
-    assert_eq!(session.run("SELECT count(*) FROM s.m; SHOW search_path"), ["2", "\"$user\", public"]);
+    assert_eq!(
+        session.run("SELECT count(*) FROM s.m; SHOW search_path"),
+        ["2", "\"$user\", public"]
+    );
     assert!(session.holds("SELECT NOT has_schema_privilege('app', 's', 'CREATE')"));
     db.check();
 }

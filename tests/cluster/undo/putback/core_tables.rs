@@ -8,7 +8,8 @@ const TABLES: &str = "SELECT format('%s.%I', relnamespace::regnamespace, relname
     WHERE relkind IN ('r', 'p') AND oid >= 16384 AND relpersistence <> 't' ORDER BY oid";
 
 fn start() -> Cluster {
-    let mut db = cluster().set("max_locks_per_transaction", 1024).set("shared_buffers", "128MB").create();
+    let mut db =
+        cluster().set("max_locks_per_transaction", 1024).set("shared_buffers", "128MB").create();
     let loaded = std::env::var("LAZY_DROP_REGRESSION_DATA").expect("scripts/test-undo sets it");
     let settings = ["postgresql.conf", "postgresql.auto.conf"].map(|name| db.data_dir().join(name));
     let saved = settings.each_ref().map(|path| std::fs::read(path).unwrap());
@@ -21,7 +22,10 @@ fn start() -> Cluster {
 }
 
 fn fresh_copy(db: &Cluster) -> Session {
-    db.connect().run_each(&["DROP DATABASE IF EXISTS copy (FORCE)", "CREATE DATABASE copy TEMPLATE regression STRATEGY file_copy"]);
+    db.connect().run_each(&[
+        "DROP DATABASE IF EXISTS copy (FORCE)",
+        "CREATE DATABASE copy TEMPLATE regression STRATEGY file_copy",
+    ]);
     db.connect_to("copy")
 }
 
@@ -40,6 +44,29 @@ fn noted_sql(xid: u64) -> String {
     format!("SELECT object FROM lazy_drop.undo('{xid}') WHERE note IS NOT NULL")
 }
 
+/// Each transaction drops every so-manyth table, so that a partition and its parent seldom go together.
+const TRANSACTIONS: usize = 24;
+
+/// Returns the objects with a note, or the tables to blame for a refusal.
+fn drop_and_undo(session: &mut Session, tables: &[&String]) -> Result<Vec<String>, Vec<String>> {
+    let drops: String =
+        tables.iter().map(|table| format!("DROP TABLE IF EXISTS {table} CASCADE;")).collect();
+    let xid = session.try_run(&format!("{drops} SELECT pg_current_xact_id()"));
+    let result = xid.and_then(|xid| session.try_run(&noted_sql(xid[0].parse().unwrap())));
+    result.map_err(|error| {
+        let said = format!("{}: {}", error.message, error.detail.unwrap_or_default());
+        println!("{said:.1200}");
+        let is_named =
+            |table: &String| said.split([' ', ':', '\n', '(', ',']).any(|word| word == table);
+        let is_any_named = tables.iter().any(|table| is_named(table));
+        tables
+            .iter()
+            .filter(|table| !is_any_named || is_named(table))
+            .map(|&table| table.clone())
+            .collect()
+    })
+}
+
 /// A refusal leaves the copy without some tables. So that one dump can judge all the others, the round
 /// is repeated on a fresh copy without the refused ones, until there is none.
 #[test]
@@ -47,32 +74,39 @@ fn noted_sql(xid: u64) -> String {
 fn each_of_core_s_tables_is_dropped_and_undone() {
     let db = start();
     let before = dump(&db, "regression");
-    let mut tables = fresh_copy(&db).run(TABLES);
-    let all = tables.len();
+    let all = fresh_copy(&db).run(TABLES);
+    let mut refused = Vec::new();
     loop {
-        let (mut session, tried) = (fresh_copy(&db), tables.len());
-        let (mut noted, mut with_notes) = (Vec::new(), 0);
-        tables.retain(|table| {
-            let drop = format!("DROP TABLE {table} CASCADE; SELECT pg_current_xact_id()");
-            if session.holds(&format!("SELECT to_regclass($${table}$$) IS NULL")) {
-                session = fresh_copy(&db);
-            }
-            let xid = session.try_run(&drop).map(|rows| rows[0].parse().unwrap());
-            let result = xid.and_then(|xid| session.try_run(&noted_sql(xid)));
-            session.run("SELECT lazy_drop.purge(id) FROM lazy_drop.kept");
-            match &result {
-                Ok(objects) => {
-                    with_notes += usize::from(!objects.is_empty());
-                    noted.extend_from_slice(objects);
+        let (mut session, mut noted, refused_before) = (fresh_copy(&db), Vec::new(), refused.len());
+        for first in 0..TRANSACTIONS {
+            let tables = all.iter().skip(first).step_by(TRANSACTIONS);
+            let tables: Vec<_> = tables.filter(|table| !refused.contains(*table)).collect();
+            match drop_and_undo(&mut session, &tables) {
+                Ok(objects) => noted.extend(objects),
+                // The cause may be something that CASCADE took, so each is tried alone.
+                Err(blamed) if blamed.len() == tables.len() => {
+                    let refused_so_far = refused.len();
+                    session = fresh_copy(&db);
+                    for table in tables {
+                        refused.extend(
+                            drop_and_undo(&mut session, &[table]).err().unwrap_or_default(),
+                        );
+                    }
+                    assert!(refused.len() > refused_so_far, "they are refused only together");
+                    session = fresh_copy(&db);
                 }
-                Err(error) => println!("{table}: {}: {:.300}", error.message, error.detail.as_deref().unwrap_or("")),
+                Err(blamed) => {
+                    refused.extend(blamed);
+                    session = fresh_copy(&db);
+                }
             }
-            result.is_ok()
-        });
-        println!("{} of {all} came back, {with_notes} of them with a note: {noted:?}", tables.len());
-        if tables.len() == tried {
+        }
+        noted.sort();
+        noted.dedup();
+        println!("of {} tables {} were refused; with a note: {noted:?}", all.len(), refused.len());
+        if refused.len() == refused_before {
             assert_no_silent_difference(&db, &before, &noted);
-            assert!((tables.len() - with_notes) * 10 >= all * 9);
+            assert!((refused.len() + noted.len()) * 10 <= all.len());
             return;
         }
     }
@@ -90,7 +124,10 @@ fn all_of_core_s_tables_are_truncated_and_undone() {
         let partitioned = session.run(&TABLES.replace("'r', 'p'", "'p'"));
         let plain = tables.iter().filter(|table| !partitioned.contains(table));
         let list: Vec<_> = plain.map(|table| format!("ONLY {table}")).collect();
-        let xid = accident(&mut session, &format!("TRUNCATE {} RESTART IDENTITY CASCADE", list.join(", ")));
+        let xid = accident(
+            &mut session,
+            &format!("TRUNCATE {} RESTART IDENTITY CASCADE", list.join(", ")),
+        );
         let Err(error) = session.try_run(&noted_sql(xid)) else { break };
         let (detail, tried) = (error.detail.clone().unwrap_or_default(), tables.len());
         println!("{detail}");

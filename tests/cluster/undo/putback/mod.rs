@@ -36,8 +36,15 @@ fn dump(db: &Cluster, database: &str) -> Dump {
 }
 
 fn differences(before: &Dump, after: &Dump) -> BTreeMap<String, String> {
-    let differing = before.keys().chain(after.keys()).filter(|key| before.get(*key) != after.get(*key));
-    let show = |key: &String| format!("{:.900} became {:.900}", format!("{:?}", before.get(key)), format!("{:?}", after.get(key)));
+    let differing =
+        before.keys().chain(after.keys()).filter(|key| before.get(*key) != after.get(*key));
+    let show = |key: &String| {
+        format!(
+            "{:.900} became {:.900}",
+            format!("{:?}", before.get(key)),
+            format!("{:?}", after.get(key))
+        )
+    };
     differing.map(|key| (key.clone(), show(key))).collect()
 }
 

@@ -15,7 +15,10 @@ fn what_cannot_be_recorded_is_listed_and_the_drop_goes_on() {
     let xid = accident(&mut session, "DROP TABLE a CASCADE");
     holder.run("COMMIT");
     let [problem] = &problems(&mut session, xid)[..] else { panic!() };
-    assert!(problem.starts_with("view public.v: its definition could not be recorded"), "{problem}");
+    assert!(
+        problem.starts_with("view public.v: its definition could not be recorded"),
+        "{problem}"
+    );
     session.run(&skipping_problems(xid));
 
     session.run("CREATE VIEW v AS TABLE a UNION TABLE busy");
@@ -36,7 +39,10 @@ fn what_cannot_be_recorded_is_listed_and_the_drop_goes_on() {
     session.run("COMMIT");
     assert_eq!(session.run(&undo_sql(xid, "")), ["table public.d|created|0|"]);
 
-    let xid = accident(&mut session, "SET lazy_drop.keep_for = 0; DROP VIEW v; RESET lazy_drop.keep_for; DROP TABLE e");
+    let xid = accident(
+        &mut session,
+        "SET lazy_drop.keep_for = 0; DROP VIEW v; RESET lazy_drop.keep_for; DROP TABLE e",
+    );
     assert!(problems(&mut session, xid)[0].starts_with("unrecorded objects"));
 }
 

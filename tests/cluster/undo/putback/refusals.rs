@@ -15,7 +15,10 @@ fn all_problems_are_listed_at_once_and_skip_leaves_them_out() {
          CREATE TABLE e (id int); CREATE TABLE lives (p pair); CREATE TABLE n (x numeric(3, 2)); INSERT INTO n VALUES (1.55);
          CREATE TABLE taken (id int); INSERT INTO taken VALUES (1)",
     );
-    let xid = accident(&mut session, "TRUNCATE n; DROP TABLE a, b, c, d, e, taken CASCADE; DROP TYPE pair CASCADE");
+    let xid = accident(
+        &mut session,
+        "TRUNCATE n; DROP TABLE a, b, c, d, e, taken CASCADE; DROP TYPE pair CASCADE",
+    );
     session.run(
         "DROP FUNCTION f; CREATE FUNCTION f() RETURNS int RETURN 2; CREATE VIEW b AS SELECT; DROP ROLE gone; ALTER TABLE n ALTER x TYPE int;
          CREATE ROLE thief; CREATE TABLE taken (id int); ALTER TABLE taken OWNER TO thief;
