@@ -74,4 +74,4 @@ groups:
         for: 30m
         labels: {severity: info}
         annotations:
-          summary: A DROP, TRUNCATE or DETACH PARTITION has been waiting for its locks for half an hour.
+          summary: A statement, or the replay on a standby, has been waiting for its locks for half an hour.
