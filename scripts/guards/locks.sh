@@ -23,3 +23,5 @@ guard locks::replay::readers_pass_replay_until_it_has_a_reason_to_join_the_queue
     src/locks/replay.rs 'extra_lag() > allowed' 'false'
 guard locks::replay::a_shutdown_and_a_promotion_end_the_wait \
     src/locks/replay.rs 'IsPromoteSignaled() || pg_sys::PromoteIsTriggered()' 'false'
+guard locks::timing::a_new_key_locks_the_partitions_as_in_stock_and_waits_for_their_writers_outside_the_queue \
+    src/locks/plan/alter.rs 'if compat::ADD_CONSTRAINT_LOCKS_DESCENDANTS' 'if true'

@@ -16,6 +16,10 @@ pub const AT_SET_EXPRESSION: Option<AlterTableType::Type> = cfg_select! {
     _ => { Some(AlterTableType::AT_SetExpression) }
 };
 
+/// From 18 on, ADD CONSTRAINT begins by locking all descendants, whatever the constraint.
+pub const ADD_CONSTRAINT_LOCKS_DESCENDANTS: bool =
+    !cfg!(any(feature = "pg15", feature = "pg16", feature = "pg17"));
+
 /// The rights of which `LockTableAclCheck` wants one.
 pub fn rights_to_lock(mode: LockMode) -> AclMode {
     let to_write = pg_sys::ACL_UPDATE | pg_sys::ACL_DELETE | pg_sys::ACL_TRUNCATE;

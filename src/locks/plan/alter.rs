@@ -69,10 +69,11 @@ pub fn table(plan: &mut Plan, statement: &AlterTableStmt) -> Option<()> {
     if commands.clone().any(may_build_an_index) {
         plan.scan_begins();
     }
-    for key in commands.flat_map(constraints_of) {
-        if key.contype == ConstrType::CONSTR_FOREIGN {
-            add_referenced_table(plan, key)?;
+    for constraint in commands.flat_map(constraints_of) {
+        if constraint.contype == ConstrType::CONSTR_FOREIGN {
+            add_referenced_table(plan, constraint)?;
         }
+        alter.spread_constraint(plan, constraint);
     }
     Some(())
 }
@@ -122,8 +123,15 @@ impl Alter {
             }
             AT_SetNotNull if !column()?.is_not_null => self.add_descendants(plan),
             AT_DropNotNull if column()?.is_not_null => self.add_descendants(plan),
-            AT_ColumnDefault | AT_DropExpression | AT_SetStatistics | AT_SetStorage
-            | AT_AddConstraint => self.add_descendants(plan),
+            AT_ColumnDefault | AT_DropExpression | AT_SetStatistics | AT_SetStorage => {
+                self.add_descendants(plan);
+            }
+            AT_AddConstraint
+                if compat::ADD_CONSTRAINT_LOCKS_DESCENDANTS
+                    || constraints_of(command).any(|key| self.spreads_not_null(key)) =>
+            {
+                self.add_descendants(plan);
+            }
             other if Some(other) == compat::AT_SET_EXPRESSION => self.add_descendants(plan),
             AT_AddInherit => {
                 // SAFETY: this command's `def` is the parent's name.
@@ -144,6 +152,30 @@ impl Alter {
 
     fn is_partitioned(&self) -> bool {
         self.table.kind() == pg_sys::RELKIND_PARTITIONED_TABLE
+    }
+
+    /// Whether it is a primary key for which `ATPrepSetNotNull` visits the descendants.
+    fn spreads_not_null(&self, constraint: &pg_sys::Constraint) -> bool {
+        // SAFETY: the grammar names each column of a key by a string.
+        let names = unsafe {
+            nodes::<pg_sys::String>(constraint.keys).map(|name| CStr::from_ptr(name.sval))
+        };
+        let mut columns = names.filter_map(|name| Column::find(self.table.id(), name));
+        constraint.contype == ConstrType::CONSTR_PRIMARY
+            && columns.any(|column| !column.is_not_null || !self.is_partitioned())
+    }
+
+    /// The descendants that get a copy of a new constraint. Children by plain inheritance get only
+    /// a CHECK. `DefineIndex` leaves each partition open to readers.
+    fn spread_constraint(&self, plan: &mut Plan, constraint: &pg_sys::Constraint) {
+        match constraint.contype {
+            ConstrType::CONSTR_CHECK if !constraint.is_no_inherit => self.add_descendants(plan),
+            ConstrType::CONSTR_FOREIGN if self.is_partitioned() => self.add_descendants(plan),
+            _ if has_index(constraint) && self.is_partitioned() && self.recurse => {
+                plan.add_descendants(&self.table, LockMode::Share);
+            }
+            _ => {}
+        }
     }
 
     /// Core locks these even under ONLY, to mark what they had inherited as their own.
@@ -199,11 +231,12 @@ fn constraints_of(command: &AlterTableCmd) -> impl Iterator<Item = &pg_sys::Cons
     }
 }
 
-fn may_build_an_index(command: &AlterTableCmd) -> bool {
+fn has_index(constraint: &pg_sys::Constraint) -> bool {
     use ConstrType::{CONSTR_EXCLUSION, CONSTR_PRIMARY, CONSTR_UNIQUE};
-    let has_index = |constraint: &pg_sys::Constraint| {
-        [CONSTR_PRIMARY, CONSTR_UNIQUE, CONSTR_EXCLUSION].contains(&constraint.contype)
-    };
+    [CONSTR_PRIMARY, CONSTR_UNIQUE, CONSTR_EXCLUSION].contains(&constraint.contype)
+}
+
+fn may_build_an_index(command: &AlterTableCmd) -> bool {
     command.subtype == AlterTableType::AT_AlterColumnType || constraints_of(command).any(has_index)
 }
 

@@ -66,6 +66,33 @@ fn locks_in_first_scan(db: &Cluster, stall: u32, sql: &str) -> Vec<String> {
 }
 
 #[test]
+fn a_new_key_locks_the_partitions_as_in_stock_and_waits_for_their_writers_outside_the_queue() {
+    let db = cluster().start();
+    db.run(
+        "CREATE TABLE t (id int NOT NULL) PARTITION BY LIST (id);
+         CREATE TABLE part PARTITION OF t DEFAULT",
+    );
+    for key in ["UNIQUE", "PRIMARY KEY"] {
+        let modes = |stall: u32| {
+            let sql =
+                format!("SET lazy_drop.max_lock_stall = {stall}; ALTER TABLE t ADD {key} (id)");
+            let mut session = holding(&db, &sql);
+            let modes = session
+                .run("SELECT mode FROM pg_locks WHERE relation = 'part'::regclass ORDER BY 1");
+            session.run("ROLLBACK");
+            modes
+        };
+        assert_eq!(modes(50), modes(0), "{key}");
+    }
+    let mut writer = holding(&db, "INSERT INTO part VALUES (1)");
+    let alter = waiting(&db, db.connect(), "ALTER TABLE t ADD UNIQUE (id)");
+    db.connect().spawn("INSERT INTO t VALUES (2)").finish().unwrap();
+    writer.run("COMMIT");
+    alter.finish().unwrap();
+    db.check();
+}
+
+#[test]
 fn in_its_first_scan_a_statement_holds_only_what_it_holds_in_stock() {
     let db = cluster().start();
     db.run(SHAPES);
