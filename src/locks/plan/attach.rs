@@ -30,8 +30,24 @@ pub fn existing_table(plan: &mut Plan, parent: &Class, name: &RelationName) -> O
         plan.scan_begins();
     }
     add_foreign_keys(plan, parent)?;
-    add_partitions_of_default(plan, &Class::find(default?)?);
+    if let Some(default) = default {
+        add_partitions_of_default(plan, &Class::find(default)?);
+    }
+    watch_adopted_keys(plan, parent, &table);
     Some(())
+}
+
+/// `tryAttachPartitionForeignKey`. If the table has one of the parent's foreign keys already, core
+/// drops that key's triggers from the referenced table. Whether two keys are alike is for core to
+/// say, so these locks are only watched.
+fn watch_adopted_keys(plan: &mut Plan, parent: &Class, table: &Class) {
+    plan.scan_begins();
+    let of_parent = foreign_keys(parent);
+    for key in foreign_keys(table).iter().filter(|key| key.from == table.id()) {
+        if of_parent.iter().any(|other| other.from == parent.id() && other.to == key.to) {
+            plan.add_exclusive([key.to]);
+        }
+    }
 }
 
 /// `transformCreateStmt` and `DefineRelation`.

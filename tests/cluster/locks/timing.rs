@@ -93,6 +93,22 @@ fn a_new_key_locks_the_partitions_as_in_stock_and_waits_for_their_writers_outsid
 }
 
 #[test]
+fn attaching_a_table_that_has_the_foreign_key_lets_readers_of_the_referenced_table_pass() {
+    let db = cluster().start();
+    db.run(
+        "CREATE TABLE kinds (id int PRIMARY KEY);
+         CREATE TABLE t (kind int REFERENCES kinds) PARTITION BY LIST (kind);
+         CREATE TABLE part (kind int REFERENCES kinds)",
+    );
+    let mut report = holding(&db, "TABLE kinds");
+    let attach = waiting(&db, db.connect(), "ALTER TABLE t ATTACH PARTITION part DEFAULT");
+    db.connect().spawn("TABLE kinds").finish().unwrap();
+    report.run("COMMIT");
+    attach.finish().unwrap();
+    db.check();
+}
+
+#[test]
 fn in_its_first_scan_a_statement_holds_only_what_it_holds_in_stock() {
     let db = cluster().start();
     db.run(SHAPES);
