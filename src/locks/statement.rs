@@ -4,6 +4,7 @@ use std::ffi::CStr;
 
 use pgrx::pg_sys::{self, AlterTableType, Node, NodeTag, ObjectType};
 
+use super::catalog::part;
 use super::reason::Reason;
 use crate::pg::access::xact;
 use crate::pg::utils::list::cells;
@@ -97,7 +98,9 @@ impl Statement<'_> {
     fn is_covered_form(self) -> bool {
         match self {
             Self::Drop(drop) => {
-                drop.removeType == ObjectType::OBJECT_SCHEMA || is_relation(drop.removeType)
+                drop.removeType == ObjectType::OBJECT_SCHEMA
+                    || is_relation(drop.removeType)
+                    || part::KINDS.contains(&drop.removeType)
             }
             Self::Lock(lock) => !lock.nowait,
             Self::Rename(rename) => {

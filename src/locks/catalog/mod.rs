@@ -6,5 +6,6 @@ pub mod constraint;
 pub mod dependency;
 pub mod event_trigger;
 pub mod names;
+pub mod part;
 pub mod rights;
 pub mod view;

@@ -28,6 +28,16 @@ pub unsafe fn identifier<'a>(text: *const c_char) -> Option<&'a CStr> {
     (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) })
 }
 
+/// # Safety
+/// `list` must be a list of `String` nodes that lives for `'a`.
+unsafe fn words_backwards<'a>(list: *const pg_sys::List) -> impl Iterator<Item = &'a CStr> {
+    // SAFETY: by the caller's promise.
+    unsafe {
+        let cells = cells(list.cast_mut()).iter().rev();
+        cells.map(|cell| CStr::from_ptr((*cell.ptr_value.cast::<pg_sys::String>()).sval))
+    }
+}
+
 impl<'a> RelationName<'a> {
     /// # Safety
     /// `name` must be a node of a parse tree that lives for `'a`.
@@ -48,10 +58,21 @@ impl<'a> RelationName<'a> {
     /// `list` must be a list of `String` nodes that lives for `'a`.
     pub unsafe fn from_list(list: *const pg_sys::List) -> Option<Self> {
         // SAFETY: by the caller's promise.
-        let mut words = unsafe {
-            let cells = cells(list.cast_mut()).iter().rev();
-            cells.map(|cell| CStr::from_ptr((*cell.ptr_value.cast::<pg_sys::String>()).sval))
-        };
+        Self::from_words(unsafe { words_backwards(list) })
+    }
+
+    /// Splits the name of a trigger, rule or policy into its relation's name and its own.
+    ///
+    /// # Safety
+    /// As for [`Self::from_list`].
+    pub unsafe fn with_part(list: *const pg_sys::List) -> Option<(Self, &'a CStr)> {
+        // SAFETY: by the caller's promise.
+        let mut words = unsafe { words_backwards(list) };
+        let part = words.next()?;
+        Some((Self::from_words(words)?, part))
+    }
+
+    fn from_words(mut words: impl Iterator<Item = &'a CStr>) -> Option<Self> {
         let (relation, schema, database) = (words.next()?, words.next(), words.next());
         words.next().is_none().then_some(Self { database, schema, relation })
     }

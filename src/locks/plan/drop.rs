@@ -8,7 +8,7 @@ use super::deletion;
 use super::set::Plan;
 use crate::locks::catalog::dependency::Address;
 use crate::locks::catalog::names::{Lookup, RelationName, find_schema};
-use crate::locks::catalog::rights;
+use crate::locks::catalog::{part, rights};
 use crate::locks::fallible;
 use crate::locks::statement::nodes;
 use crate::pg::catalog::pg_class::{Class, table_of_index};
@@ -18,6 +18,7 @@ use crate::pg::storage::lmgr::{LockMode, Object};
 pub fn objects(plan: &mut Plan, statement: &DropStmt) -> Option<()> {
     let named = match statement.removeType {
         ObjectType::OBJECT_SCHEMA => schemas(plan, statement)?,
+        kind if part::KINDS.contains(&kind) => parts(plan, statement)?,
         _ => relations(plan, statement)?,
     };
     deletion::of_named(plan, &named, statement.behavior)
@@ -58,6 +59,15 @@ fn may_drop(class: &Class, named_as: ObjectType::Type) -> bool {
     };
     object_type == named_as
         && (rights::owns(class) || rights::owns_schema(class.row().relnamespace))
+}
+
+/// `RemoveObjects`, for a trigger, rule or policy. The grammar allows only one in a statement.
+fn parts(plan: &mut Plan, statement: &DropStmt) -> Option<Vec<Address>> {
+    // SAFETY: the grammar names it by a list of strings.
+    let (table, name) = unsafe { RelationName::with_part(nodes(statement.objects).next()?)? };
+    let table = table.find().filter(rights::owns)?;
+    plan.add_relations([table.id()], LockMode::AccessShare);
+    Some(vec![part::find(statement.removeType, table.id(), name)?.into()])
 }
 
 /// `RemoveObjects`.

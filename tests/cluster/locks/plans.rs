@@ -224,6 +224,11 @@ const ACCEPTED: &[&str] = &[
     "DROP MATERIALIZED VIEW stored",
     "DROP SEQUENCE counter CASCADE",
     "DROP SEQUENCE base_id_seq CASCADE",
+    "DROP TRIGGER rich_trigger ON public.rich",
+    "DROP TRIGGER events_trigger ON events",
+    "DROP TRIGGER IF EXISTS missing ON missing",
+    "DROP RULE copy ON with_rule",
+    "DROP POLICY rich_policy ON rich",
     "DROP SCHEMA empty",
     r#"DROP SCHEMA IF EXISTS nowhere, "Odd Schema" CASCADE"#,
     "TRUNCATE plain",
@@ -309,6 +314,8 @@ const REFUSED: &[&str] = &[
     r#"DROP VIEW "Odd Schema".pg_stat_statements"#,
     "DROP SCHEMA pg_catalog CASCADE",
     "DROP SCHEMA public",
+    "DROP TRIGGER missing ON rich",
+    r#"DROP RULE "_RETURN" ON over_source"#,
     "TRUNCATE kinds RESTART IDENTITY",
     "TRUNCATE ONLY events",
     "TRUNCATE over_source",
@@ -432,6 +439,7 @@ fn nothing_is_locked_without_a_right_to_it() {
          CREATE TABLE theirs.part PARTITION OF theirs.private DEFAULT;
          CREATE INDEX index ON theirs.private (id);
          CREATE TABLE theirs.counted (id serial);
+         CREATE POLICY policy ON theirs.counted;
          CREATE TABLE closed.own ();
          CREATE TABLE own (id int) PARTITION BY LIST (id);
          GRANT TRUNCATE ON theirs.shared, theirs.counted TO guest;
@@ -449,6 +457,7 @@ fn nothing_is_locked_without_a_right_to_it() {
         ("DROP TABLE theirs.shared CASCADE", None),
         ("DROP TABLE theirs.part", None),
         ("DROP INDEX theirs.index", None),
+        ("DROP POLICY policy ON theirs.counted", None),
         ("DROP SCHEMA theirs CASCADE", None),
         ("DROP TABLE IF EXISTS closed.own", None),
         ("DROP TABLE own, theirs.private", Some("table own")),
