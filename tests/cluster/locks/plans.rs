@@ -264,7 +264,6 @@ const ACCEPTED: &[&str] = &[
     "ALTER TABLE base ADD CHECK (id > 0) NO INHERIT",
     "ALTER TABLE base ADD UNIQUE (id)",
     "ALTER TABLE base ADD FOREIGN KEY (id) REFERENCES kinds",
-    "ALTER TABLE keyless ADD PRIMARY KEY (id)",
     "ALTER TABLE mixin ALTER body SET NOT NULL",
     "ALTER TABLE mixin ALTER body SET STORAGE MAIN",
     "ALTER TABLE events ALTER kind TYPE bigint",
@@ -299,6 +298,8 @@ const ACCEPTED: &[&str] = &[
     "REFRESH MATERIALIZED VIEW stored",
     "REINDEX (VERBOSE, CONCURRENTLY false) INDEX rich_body",
     "CLUSTER rich USING rich_pkey",
+    // Last, since the table's relhasindex stays set after the rollback.
+    "ALTER TABLE keyless ADD PRIMARY KEY (id)",
 ];
 
 const REFUSED: &[&str] = &[
