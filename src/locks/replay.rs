@@ -46,16 +46,27 @@ pub fn install() {
 unsafe extern "C-unwind" fn redo(record: *mut XLogReaderState) {
     // SAFETY: core calls this directly, with the record that it is replaying.
     unsafe {
-        guarded(|| {
+        let unexplained = guarded(|| {
+            let mut unexplained = None;
             // There are no queries before that state.
             if { pg_sys::standbyState } == pg_sys::HotStandbyState::STANDBY_SNAPSHOT_READY
                 && settings::max_replay_lock_stall().is_some()
             {
-                locks_in(record).iter().for_each(wait_for_long_queries);
+                for lock in locks_in(record) {
+                    unexplained = wait_for_long_queries(lock).or(unexplained);
+                }
             }
+            unexplained
         });
         if let Some(core) = CORE_REDO.with(|core| *core) {
             core(record);
+        }
+        if let Some((wait, reason)) = unexplained {
+            guarded(|| {
+                if now() - wait.began >= waiters::deadlock_timeout() {
+                    wait.log("has waited in the queue for", reason);
+                }
+            });
         }
     }
 }
@@ -74,7 +85,9 @@ unsafe fn locks_in<'a>(record: *mut XLogReaderState) -> &'a [xl_standby_lock] {
     }
 }
 
-fn wait_for_long_queries(lock: &xl_standby_lock) {
+/// Returns the wait if it had to end before any holder was known to be a long query. A backlog may
+/// hold thousands of those, so the log is told only afterwards, if core's own wait has lasted.
+fn wait_for_long_queries(lock: &xl_standby_lock) -> Option<(Wait, ReasonToQueue)> {
     let tag = LOCKTAG {
         locktag_field1: lock.dbOid.to_u32(),
         locktag_field2: lock.relOid.to_u32(),
@@ -92,12 +105,15 @@ fn wait_for_long_queries(lock: &xl_standby_lock) {
             || pg_sys::TransactionIdDidAbort(lock.xid)
     };
     if is_skipped {
-        return;
+        return None;
     }
     let mut wait = Wait { tag, began: now(), is_counted: false, is_logged: false };
-    if let Err(reason) = wait.until_holders_are_short() {
-        wait.log("joins the queue for", reason);
+    let reason = wait.until_holders_are_short().err()?;
+    if !wait.is_counted {
+        return Some((wait, reason));
     }
+    wait.log("joins the queue for", reason);
+    None
 }
 
 struct Wait {
@@ -177,8 +193,7 @@ impl Wait {
     fn log(&self, what: &str, detail: &str) {
         // SAFETY: reads a setting.
         let is_wanted = waiters::log_lock_waits() || unsafe { pg_sys::log_recovery_conflict_waits };
-        // A backlog may hold thousands of locks that replay cannot wait for at all.
-        if is_wanted && self.is_counted {
+        if is_wanted {
             let message = format!(
                 "lazy_drop: recovery {what} AccessExclusiveLock on relation {} of database {} after {:.3} ms",
                 self.tag.locktag_field2,

@@ -67,10 +67,24 @@ fn readers_pass_replay_until_it_has_a_reason_to_join_the_queue() {
     open.run("COMMIT");
     standby.catch_up(&primary);
 
+    // That query is there first, so replay queues at once. The log is told when the wait is over.
+    let mut open = holding(&primary, "LOCK other");
+    primary.run("CHECKPOINT");
+    standby.catch_up(&primary);
+    let reader = standby.connect().spawn("TABLE other");
+    standby.wait_for("SELECT count(*) > 0 FROM pg_locks WHERE NOT granted");
+    let report = holding(&standby, READ);
+    open.run("LOCK t; COMMIT");
+    standby.wait_for(&format!("{IS_QUEUED} AND waitstart < now() - interval '100ms'"));
+    end(report);
+    reader.finish().unwrap();
+    standby.wait_for_log("recovery has waited in the queue for");
+
     // A deadlock with a query ends as in stock.
     let report = report_in_the_way(&standby, || primary.run("TRUNCATE other, t"));
     assert_eq!(report.spawn("TABLE other").finish().unwrap_err().code, "40P01");
     standby.wait_for_log("waits for a lock that replay holds");
+    standby.wait_for_log("recovery joins the queue for");
     standby.catch_up(&primary);
 
     // There is no limit of core's, and yet a report that came later is waited for only so long.
