@@ -208,7 +208,8 @@ unsafe extern "C-unwind" fn on_access(
 }
 
 /// `fmgr_info` asks this about each function that is not built in, unless it is SECURITY DEFINER or
-/// has a SET clause. It asks for nothing by itself, so functions are called and inlined as in stock.
+/// has a SET clause. This returns true only if the next hook does, so functions are called and
+/// inlined as in stock.
 unsafe extern "C-unwind" fn on_function_look_up(function: Oid) -> bool {
     // SAFETY: core calls this directly.
     unsafe {
@@ -234,7 +235,7 @@ unsafe extern "C-unwind" fn on_function_call(
     }
 }
 
-/// The features must expect this in the middle of anything, so only two of them are told.
+/// Core can log with any lock held, so this bypasses `dispatch`, and calls only what is safe then.
 unsafe extern "C-unwind" fn on_log(error: *mut pg_sys::ErrorData) {
     // SAFETY: core calls this directly, with the report that it is about to write.
     unsafe {
@@ -261,7 +262,8 @@ unsafe extern "C-unwind" fn on_transaction(event: XactEvent::Type, _: *mut c_voi
             }
             XACT_EVENT_COMMIT => {
                 send(Event::Committed);
-                // `RecordTransactionCommit` refuses deletes without an id, so a reader is done here.
+                // A transaction without an id has no files to delete, and is spared
+                // `BeforeDeletes`.
                 xact::has_xid().then_some(Ending::Commit)
             }
             XACT_EVENT_ABORT => {

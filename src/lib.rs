@@ -1,6 +1,19 @@
 //! lazy_drop: DROP and TRUNCATE that cost the same at any pool size and any table size.
 //!
-//! `docs/design.md` explains the whole, and numbers the invariants that comments refer to.
+//! `docs/design.md` explains the whole. Comments refer to its invariants by number:
+//!
+//! 1. No buffer outlives its file.
+//! 2. No checkpoint completes past a grave whose reaping is not on disk.
+//! 3. WAL is flushed before a file is touched.
+//! 4. A file number is not reused while anyone may still delete a file by it.
+//! 5. When in doubt, all of a transaction's deletes are left to core.
+//! 6. Nothing fails once a transaction has committed or aborted.
+//! 7. Work that fits on the disk with stock fits here.
+//! 8. Running out of memory is an ERROR or a fallback.
+//! 9. A file that may be live is never opened for writing.
+
+// Only `disk::threads` may start a thread. `clippy.toml` lists the ways.
+#![deny(clippy::disallowed_methods)]
 
 mod api;
 mod drop;

@@ -1,8 +1,9 @@
 //! DROP DATABASE. `remove_dbtablespaces` and `dbase_redo` only unlink files, and never truncate them.
 //! So a second link in the trash is all that it takes to free a file at the pace.
 //!
-//! The last hook comes before core looks for the database's users, so the files may well be live. Each
-//! link therefore has a name that nothing ever opens. It becomes trash only once core's name is gone.
+//! The last hook comes before core looks for the database's users, so the files may well be live.
+//! Each link therefore has a name that nothing ever opens. It becomes trash only once core's name
+//! is gone (invariant 9).
 
 use std::fs;
 use std::io::ErrorKind;
@@ -55,7 +56,7 @@ static LINKS: Local<Option<Links>> = Local::new(None);
 pub fn on(event: Event) {
     match event {
         Event::DatabaseDropped(database) if settings::defer_drops() => before_drop(database),
-        // Invariant 6.
+        // The transaction has already ended, so any error is caught (invariant 6).
         Event::Committed | Event::Aborted if LINKS.with(|links| links.is_some()) => {
             outcome::attempt(|| end(matches!(event, Event::Committed)));
         }

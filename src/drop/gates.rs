@@ -31,12 +31,12 @@ pub fn on(event: Event) {
 
 fn before_dropping_database(database: Oid) {
     if pg_database::is_droppable_database(database) {
-        drain::wait_while_worker_gets_on(Scope::Database(database.to_u32()));
+        drain::wait_or_raise_if_stalled(Scope::Database(database.to_u32()));
     }
 }
 
 fn before_dropping_tablespace(tablespace: Oid) {
-    drain::wait_while_worker_gets_on(Scope::Tablespace(tablespace.to_u32()));
+    drain::wait_or_raise_if_stalled(Scope::Tablespace(tablespace.to_u32()));
     // After a crash, files may be there that no worker has adopted.
     trash::empty(tablespace.to_u32());
 }
@@ -44,7 +44,7 @@ fn before_dropping_tablespace(tablespace: Oid) {
 /// No gate is needed: by now core has made sure that no one is in the template, or can enter it.
 fn before_copying_database() {
     if matches!(statements::innermost(), Some(Statement::CreateDatabaseByFileCopy)) {
-        drain::wait_while_worker_gets_on(Scope::ReapedBy(process::now()));
+        drain::wait_or_raise_if_stalled(Scope::ReapedBy(process::now()));
     }
 }
 
@@ -55,6 +55,6 @@ fn before_moving_database(name: &Name, to: &Name) {
         && statements::is_outermost()
         && let Some(database) = pg_database::movable_database(name, to)
     {
-        drain::wait_while_worker_gets_on(Scope::Database(database));
+        drain::wait_or_raise_if_stalled(Scope::Database(database));
     }
 }

@@ -72,7 +72,10 @@ fn hand_over(deletes: &[Locator], ending: Ending) {
     }
     attempt(|| {
         if has_claims {
-            let refusal = admitted.as_ref().err().and_then(|&why| save_claims(deletes, why).err());
+            let refusal = match admitted {
+                Ok(_) => None,
+                Err(why) => save_claims(deletes, why).err(),
+            };
             claimant().after_hand_over(refusal.map(Refusal::reason));
         }
         match admitted {
@@ -88,7 +91,8 @@ fn hand_over(deletes: &[Locator], ending: Ending) {
     });
 }
 
-/// Two fallbacks are routine, and need not cost a feature the storage that it claims.
+/// After the routine fallbacks `InUse` and `Overdue`, this backend moves the claimed files itself,
+/// before core deletes them.
 fn save_claims(deletes: &[Locator], refusal: Refusal) -> Result<(), Refusal> {
     if !matches!(refusal, Refusal::Fallback(Fallback::InUse | Fallback::Overdue)) {
         return Err(refusal);
@@ -119,7 +123,7 @@ fn offer(deletes: &[Locator], ending: Ending) -> Result<Drops, Refusal> {
     }
     let offer = files::offer(graves).map_err(|_| Fallback::Error)?;
     if !ending.can_forget_all()
-        && !fallback::forgetting_singly_pays(deletes.len(), offer.bytes(), bufmgr::size())
+        && !fallback::unlisting_one_by_one_is_cheaper(deletes.len(), offer.bytes(), bufmgr::size())
     {
         return Err(Fallback::TooMany.into());
     }

@@ -45,7 +45,13 @@ pub fn attempt<T>(step: impl FnOnce() -> T) -> Option<T> {
     let warn = |error| {
         stats::warn_of_error(Report::new(format!("lazy_drop met an error in a hand-over: {error}")))
     };
-    contain(step).map_err(|error| contain(|| warn(error))).ok()
+    match contain(step) {
+        Ok(value) => Some(value),
+        Err(error) => {
+            _ = contain(|| warn(error));
+            None
+        }
+    }
 }
 
 pub fn left_to_core(graves: &[Grave], label_of: impl Fn(&Grave) -> Label, refusal: Refusal) {

@@ -88,7 +88,7 @@ fn take_off_cores_list() {
         && process::is_client_backend()
         && !xlog::is_minimal()
         && !readers::any_weakly_locked()
-        && fallback::forgetting_singly_pays(deletes.len(), 0, bufmgr::size());
+        && fallback::unlisting_one_by_one_is_cheaper(deletes.len(), 0, bufmgr::size());
     if may_defer && add(&deletes) {
         deletes.iter().for_each(|&locator| smgr::forget_delete(locator, true));
         fault::point("prepared_taken");

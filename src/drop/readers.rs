@@ -23,7 +23,7 @@ struct Readers {
     weakly_locked: Vec<Oid>,
     /// The newest subtransaction whose new storage an older cursor may have found.
     seen_by_cursor: SubId,
-    /// The newest whose new storage the query around a function may have found.
+    /// The newest in which a function may have replaced a sequence that its calling query has open.
     seen_by_caller: SubId,
 }
 

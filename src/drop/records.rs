@@ -95,7 +95,10 @@ pub unsafe fn dropped_database(record: *mut XLogReaderState) -> Option<(u32, Vec
     unsafe {
         let (info, data) = contents(record);
         let word = |index: u32| data.cast::<u32>().add(index as usize).read_unaligned();
-        (u32::from(info) & !pg_sys::XLR_INFO_MASK == XLOG_DBASE_DROP)
-            .then(|| (word(0), (2..2 + word(1)).map(word).collect()))
+        if u32::from(info) & !pg_sys::XLR_INFO_MASK != XLOG_DBASE_DROP {
+            return None;
+        }
+        let (database, count) = (word(0), word(1));
+        Some((database, (0..count).map(|index| word(2 + index)).collect()))
     }
 }

@@ -137,8 +137,8 @@ fn prepare_for(deletes: &Deletes, xid: u32, record_end: Lsn) {
     }
 }
 
-/// Returns the size of the storage. None past the limit from which core scans whatever it knows. A
-/// drop so large has paid for that.
+/// Returns the size of the storage. None once it reaches `look_up_limit`, from which core scans
+/// shared_buffers even if it knows the sizes.
 fn cache_sizes(storage: &[Locator]) -> Option<u64> {
     let mut blocks = 0;
     let spares_scan = storage.iter().all(|&locator| {

@@ -37,7 +37,7 @@ pub fn wait_for(scope: Scope, timeout: Option<Duration>) -> bool {
 
 /// The same for as long as the worker gets on with it. Then it raises an ERROR, since the statement
 /// must not go on over graves, and may be keeping others out of a database.
-pub fn wait_while_worker_gets_on(scope: Scope) {
+pub fn wait_or_raise_if_stalled(scope: Scope) {
     /// As long as `CountOtherDBBackends` waits for a database's users to leave.
     const WITHOUT_WORKER: Duration = Duration::from_secs(5);
     /// For a pinned buffer, or a disk that hangs. A sweep of any pool takes far less.

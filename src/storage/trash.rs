@@ -44,7 +44,8 @@ pub fn empty(tablespace: u32) {
     remove_spare_links(tablespace);
 }
 
-/// Their files may be live, so they are only unlinked. A DROP DATABASE that still runs does without them.
+/// A spare link may lead to a live file, so it is unlinked and never truncated (invariant 9). If
+/// its DROP DATABASE is still running, core frees that file at once.
 pub fn remove_spare_links(tablespace: u32) {
     for entry in entries(tablespace).filter(|entry| links::is_spare_link(&entry.file_name())) {
         _ = fs::remove_file(entry.path());

@@ -1,5 +1,5 @@
-//! The bound on a checkpoint's wait. A worker that is stuck can neither keep it nor say that it is
-//! stuck, so any backend does both: as a transaction ends, and as it reads the views.
+//! The bound on a checkpoint's wait. A stuck worker can neither enforce `max_checkpoint_wait` nor
+//! log its own stall, so backends do both: as a transaction ends, and as it reads the views.
 
 use std::time::Duration;
 
@@ -18,18 +18,18 @@ const UNATTENDED: Duration = TICK.saturating_mul(2);
 #[inline(always)]
 pub fn on(event: Event) {
     if matches!(event, Event::TransactionOver) && shared::is_unattended_for(UNATTENDED) {
-        // Invariant 6.
-        _ = contain(look);
+        // The transaction has already ended, so any error is caught (invariant 6).
+        _ = contain(enforce_checkpoint_wait);
     }
 }
 
 pub fn look_if_unattended() {
     if shared::is_unattended_for(UNATTENDED) {
-        look();
+        enforce_checkpoint_wait();
     }
 }
 
-pub fn look() {
+pub fn enforce_checkpoint_wait() {
     let Some(Look { is_stalled, passed }) = shared::look_after_checkpoint() else { return };
     if let Some(graves) = passed {
         Counter::CheckpointsReleased.add(1);

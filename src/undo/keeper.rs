@@ -304,7 +304,7 @@ fn read(Volume { device, tablespace, .. }: Volume) -> Option<Reading> {
     let in_graves = shared::read(|graveyard| Size {
         bytes: pending::load(graveyard.pending(), device).pending,
         // Each grave has at least one file.
-        files: pending::graves_on(graveyard.pending(), device),
+        files: pending::load(graveyard.pending(), device).graves,
     });
     Some(Reading {
         device,

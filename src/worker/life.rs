@@ -57,27 +57,32 @@ fn finish() {
     shared::as_worker(|graveyard| graveyard.close(process::now()));
     // With the postmaster dead, the others exit too and the next start replays the drops. Only a
     // checkpoint that is waiting already would still complete.
-    let orphaned = !process::postmaster_is_alive();
-    if orphaned && !shared::as_worker(|graveyard| graveyard.is_overdue(process::now())) {
+    let postmaster_died = !process::postmaster_is_alive();
+    if postmaster_died
+        && !shared::as_worker(|graveyard| graveyard.holds_up_checkpoint(process::now()))
+    {
         return;
     }
-    Counter::Errors.add((!bgworker::was_asked_to_stop()).into());
+    if !bgworker::was_asked_to_stop() {
+        Counter::Errors.add(1);
+    }
     let mut worker = Worker::default();
-    // Pins go as a stopping server's backends exit. Otherwise they are left to the next worker.
+    // At a shutdown, pinned buffers are waited for, since the exiting backends release them.
+    // Otherwise their graves are left to the next worker.
     while let Some((state, plan)) = worker.tick()
         && !state.is_settled()
-        && !(state.only_pins_remain() && (orphaned || !bgworker::server_is_stopping()))
+        && !(state.only_pins_remain() && (postmaster_died || !bgworker::server_is_stopping()))
     {
         std::thread::sleep(plan.sleep.min(Duration::from_millis(2)));
     }
 
-    if !orphaned {
+    if !postmaster_died {
         Event::WorkerExits.announce();
     }
 
     // A stopping server should not wait for the disk: the postmaster removes the files when it
     // starts. Otherwise they go now, since no one watches the free space meanwhile (invariant 7).
-    if !orphaned && !bgworker::server_is_stopping() {
+    if !postmaster_died && !bgworker::server_is_stopping() {
         smgr::tablespaces().into_iter().for_each(trash::empty);
     }
     shared::end_graves(|graveyard| graveyard.forget_reaped_graves());

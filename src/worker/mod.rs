@@ -24,7 +24,8 @@ pub fn register() {
     BackgroundWorkerBuilder::new("lazy_drop worker")
         .set_library("lazy_drop")
         .set_function("lazy_drop_worker_main")
-        // It joins no database, but only such a worker is in the ProcArray (invariant 2).
+        // Only a worker with a connection is in the ProcArray, where the checkpointer looks for
+        // delay flags (invariant 2). Ours connects without naming a database.
         .enable_spi_access()
         .set_start_time(BgWorkerStartTime::ConsistentState)
         .set_restart_time(Some(Duration::from_secs(1)))

@@ -35,7 +35,8 @@ impl Round {
             shared::as_worker(|graveyard| graveyard.begin_round(with_pinned))?;
         let bytes = graves.iter().map(|(_, grave)| grave.bytes).sum();
         fault::point("round_begun");
-        // SAFETY: `shared::admit` was promised this, and no grave is in a round after its unlink.
+        // SAFETY: the callers of `shared::admit` guarantee the conditions of `Dropped::new`, and a
+        // grave that was unlinked never enters another round.
         let reaping = unsafe { Reaping::begin(graves.iter().map(|(_, grave)| grave), record_end) };
         fault::point("flushed");
         Some(Self {
@@ -65,7 +66,7 @@ impl Round {
         let (mut batch, mut freed) = (Vec::new(), 0);
         for (id, grave) in self.graves.by_ref().take(count) {
             match self.reaping.rename(grave) {
-                None => set_aside(id, &grave),
+                None => postpone_pinned(id, &grave),
                 Some(reaped) => {
                     reaped.swept.prepare_unlink();
                     freed += reaped.bytes_in_place;
@@ -130,8 +131,8 @@ fn unlink(batch: Vec<(Swept, bool)>) {
     dropped::unlink(ordinary);
 }
 
-fn set_aside(id: SlotId, grave: &Grave) {
-    shared::as_worker(|graveyard| graveyard.set_aside(id));
+fn postpone_pinned(id: SlotId, grave: &Grave) {
+    shared::as_worker(|graveyard| graveyard.postpone_pinned(id));
     // Core itself pins a buffer to write it, so only a pin that lasts is worth a warning.
     if grave.times_pinned >= 8 && stats::may_warn(Warning::Pinned) {
         let path = smgr::path(grave.locator);

@@ -44,7 +44,7 @@ impl Worker {
             graveyard.page_writes = page_writes;
             graveyard.tick(process::now(), in_recovery)
         });
-        watchdog::look();
+        watchdog::enforce_checkpoint_wait();
         let state = state?;
         let plan = self.planner.plan(&state, |graves| space::room_beside(graves).ok(), &settings);
         shared::as_worker(|graveyard| graveyard.note_plan(&plan));

@@ -28,7 +28,7 @@ pub struct Sync {
 }
 
 impl Sync {
-    /// None if it is over already.
+    /// None if `fsync` is off. The sync then counts as done at once.
     pub fn begin() -> Option<Self> {
         shared::as_worker(|graveyard| graveyard.begin_sync());
         let covers: Vec<_> = UNSYNCED.with(|all| all.values().copied().collect());

@@ -109,8 +109,9 @@ impl Shrinking {
         grave.renamed -= 1;
     }
 
-    /// Returns the bytes that are left to free. A file ends empty before it is removed, because other
-    /// processes may hold it open, and in whole blocks before that, because a backup may.
+    /// Returns the bytes that are left to free. A file is cut to nothing before it is unlinked, or
+    /// an open descriptor would keep its space. It is cut at the end of a block, since a backup may
+    /// be reading it.
     fn truncate(
         &mut self,
         path: &Path,

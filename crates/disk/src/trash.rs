@@ -1,5 +1,6 @@
 //! The names of the files in the trash. They begin with `pgsql_tmp`, so backups skip them and the
-//! postmaster removes them when it starts. Only the files of dropped storage ever get such a name.
+//! postmaster removes them when it starts. Only the files of dropped storage ever get such a name,
+//! and no other file is ever truncated (invariant 9).
 
 use std::ffi::OsStr;
 

@@ -84,16 +84,16 @@ impl<W: WorkerProcess> CheckpointDelay<W> {
             let overdue = unsettled.is_overdue(redo);
             // A checkpoint that was let through may have noted the new id instead of the old. It then
             // needs another change, and has been counted already.
-            let is_new = redo > self.passed;
-            let may_pass = !held && (!overdue || !is_new || out_of_time);
+            let is_waiting = redo > self.passed;
+            let may_pass = !held && (!overdue || !is_waiting || out_of_time);
             if overdue {
                 verdict =
-                    if may_pass && is_new { Verdict::Released(redo) } else { Verdict::Overdue };
+                    if may_pass && is_waiting { Verdict::Released(redo) } else { Verdict::Overdue };
             }
             if may_pass {
                 self.passed = redo;
             }
-            if may_pass || !is_new {
+            if may_pass || !is_waiting {
                 self.clear_at = now;
             }
             may_pass

@@ -75,9 +75,13 @@ impl Fallback {
 }
 
 /// Whether a hand-over costs the client less than stock's deletion, where each relation must be
-/// taken off core's list by a `RelationPreserveStorage` that walks all of it. In nanoseconds.
-pub fn forgetting_singly_pays(relations: usize, bytes: u64, buffers: usize) -> bool {
+/// taken off core's list by a `RelationPreserveStorage` that walks all of it.
+pub fn unlisting_one_by_one_is_cheaper(relations: usize, bytes: u64, buffers: usize) -> bool {
+    const NS_PER_LIST_ENTRY: f64 = 1.5;
+    const NS_PER_UNLINK: f64 = 15_000.0;
+    const NS_PER_BUFFER: f64 = 10.0;
+    const NS_PER_BYTE: f64 = 0.2;
     let (relations, bytes, buffers) = (relations as f64, bytes as f64, buffers as f64);
-    let stock = relations * 15_000.0 + buffers * 10.0 + bytes * 0.2;
-    relations * relations * 1.5 <= stock
+    let stock = relations * NS_PER_UNLINK + buffers * NS_PER_BUFFER + bytes * NS_PER_BYTE;
+    relations * relations * NS_PER_LIST_ENTRY <= stock
 }

@@ -10,8 +10,8 @@ pub fn shrinking_order(grave: &Grave, flow: Flow) -> impl Ord + use<> {
     (if flow.oldest_first { 0 } else { grave.bytes }, grave.born)
 }
 
-/// The time from now until a grave is freed, if `bytes` go up to and with it. None if nothing will
-/// free it.
+/// The time from now until a grave is freed, where `bytes` is its size and that of the graves ahead
+/// of it. None if nothing will free it.
 pub fn time_left(
     grave: &Grave,
     bytes: u64,

@@ -55,7 +55,8 @@ impl Grave {
     }
 }
 
-/// The commit or abort record that dropped some graves. It is their only ledger.
+/// The commit or abort record that dropped some graves. Nothing else on disk says that they must be
+/// deleted.
 #[derive(Clone, Copy, Debug)]
 pub struct Record {
     /// A position inside the record. Replay from a later one does not see it.

@@ -13,7 +13,7 @@ const MAX_TABLESPACES: usize = 256;
 pub struct PendingBytes {
     pub tablespace: u32,
     pub device: u64,
-    /// That of the newest grave. The room is read in its folder.
+    /// That of one of the graves. The room is read in its folder.
     pub database: u32,
     pub bytes: u64,
     pub flow: Flow,
@@ -112,8 +112,4 @@ pub fn load(pending: &[PendingBytes], device: u64) -> Load {
         fill_rate: load.fill_rate.max(entry.flow.fill_rate),
     };
     pending.iter().filter(|entry| entry.device == device).fold(Load::default(), add)
-}
-
-pub fn graves_on(pending: &[PendingBytes], device: u64) -> u64 {
-    pending.iter().filter(|entry| entry.device == device).map(|entry| u64::from(entry.graves)).sum()
 }

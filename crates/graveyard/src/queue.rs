@@ -164,7 +164,7 @@ impl Queue {
     }
 
     /// Takes a grave out of the round, whose flush has covered its record.
-    pub fn set_aside(&mut self, id: SlotId) {
+    pub fn postpone_pinned(&mut self, id: SlotId) {
         let grave = self.grave_mut(id);
         (grave.phase, grave.times_pinned) = (Phase::Waiting, grave.times_pinned.saturating_add(1));
         let (record, oldest) = (Record { inside: grave.record, end: grave.record }, grave.born);

@@ -261,7 +261,7 @@ impl<W: WorkerProcess> Graveyard<W> {
             pending: self.queue.pending().to_vec(),
             closed: !self.open,
             paused: self.is_paused(in_recovery),
-            overdue: self.is_overdue(now),
+            overdue: self.holds_up_checkpoint(now),
             unreaped_overdue: (self.worker().zip(self.queue.unreaped()))
                 .is_some_and(|(worker, backlog)| backlog.record.is_overdue(worker.redo())),
             unsynced_since: self.queue.unsynced.map(|backlog| backlog.oldest),
@@ -279,7 +279,7 @@ impl<W: WorkerProcess> Graveyard<W> {
     }
 
     /// Returns whether a grave is overdue. If none is, it lets a waiting checkpoint go on.
-    pub fn is_overdue(&mut self, now: Duration) -> bool {
+    pub fn holds_up_checkpoint(&mut self, now: Duration) -> bool {
         self.let_checkpoint_pass(now, None) != Verdict::Clear
     }
 
@@ -301,8 +301,8 @@ impl<W: WorkerProcess> Graveyard<W> {
     }
 
     /// For a grave of the round with a pinned buffer.
-    pub fn set_aside(&mut self, id: SlotId) {
-        self.queue.set_aside(id);
+    pub fn postpone_pinned(&mut self, id: SlotId) {
+        self.queue.postpone_pinned(id);
     }
 
     /// Returns whether a checkpoint may have passed the grave. A base backup may then have copied it

@@ -7,7 +7,7 @@ use pgrx::pg_sys::{self, CommandId, Datum, Oid};
 
 use crate::pg::utils::mcxt::OrRaise;
 
-/// In the place of an index, it has the whole catalog read.
+/// Use it as `index` to scan the catalog sequentially.
 pub const NO_INDEX: u32 = 0;
 
 /// An index of a catalog, whose first columns are OIDs.

@@ -82,7 +82,8 @@ impl Relation {
         entry.rd_createSubid != 0 || compat::first_storage_subid(entry) != 0
     }
 
-    /// Whether the current subtransaction did, so that TRUNCATE keeps it. The test is core's.
+    /// Whether the current subtransaction made the storage, which TRUNCATE then empties in place.
+    /// The test is core's.
     pub fn is_truncated_in_place(&self) -> bool {
         // SAFETY: the relation is open, and core is not called while the reference lives.
         let entry = unsafe { &*self.0 };

@@ -18,6 +18,19 @@ impl Name {
         Self::new(unsafe { CStr::from_ptr(text) }.to_bytes())
     }
 
+    /// Copies a string that core has allocated, and frees it. None for null.
+    ///
+    /// # Safety
+    /// `text` must be null, or a C string from `palloc` that is not used again.
+    pub unsafe fn take(text: *mut c_char) -> Option<Self> {
+        // SAFETY: by the caller's promise.
+        (!text.is_null()).then(|| unsafe {
+            let name = Self::copy(text);
+            pg_sys::pfree(text.cast());
+            name
+        })
+    }
+
     pub fn new(bytes: &[u8]) -> Self {
         let mut name = Self::EMPTY;
         let length = bytes.len().min(name.0.len() - 1);

@@ -114,8 +114,7 @@ impl Class {
     }
 
     pub fn name(&self) -> Name {
-        // SAFETY: a name in the catalog ends in a zero byte.
-        unsafe { Name::copy(self.0.relname.data.as_ptr()) }
+        Name::from(&self.0.relname)
     }
 
     /// The name that users know. The old storage of a rewrite is dropped under a transient one.
@@ -125,12 +124,8 @@ impl Class {
         let class = rewritten.as_ref().unwrap_or(self);
         // SAFETY: core returns a new C string or null; it is copied before it is freed.
         unsafe {
-            let text = pg_sys::get_namespace_name(class.0.relnamespace);
-            let mut schema = Name::EMPTY;
-            if !text.is_null() {
-                schema = Name::copy(text);
-                pg_sys::pfree(text.cast());
-            }
+            let schema =
+                Name::take(pg_sys::get_namespace_name(class.0.relnamespace)).unwrap_or(Name::EMPTY);
             QualifiedName {
                 schema,
                 relation: class.name(),

@@ -12,10 +12,9 @@ use crate::pg::compat;
 pub fn name(database: Oid) -> Option<QualifiedName> {
     // SAFETY: the caller is in a transaction. Core returns a new C string, or null.
     unsafe {
-        let text = pg_sys::get_database_name(database);
-        (!text.is_null()).then(|| QualifiedName {
+        Some(QualifiedName {
             schema: Name::EMPTY,
-            relation: Name::copy(text),
+            relation: Name::take(pg_sys::get_database_name(database))?,
             encoding: pg_sys::GetDatabaseEncoding() as u8,
         })
     }

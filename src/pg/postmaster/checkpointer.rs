@@ -46,8 +46,8 @@ impl Delayer {
     }
 
     fn set_flags(&mut self, flags: c_int) {
-        // The first fence keeps the work that a flag covers from passing the fall of that flag.
-        // The second makes a raised flag visible before the caller reads the redo pointer.
+        // The first fence makes earlier work visible before a flag is cleared. The second makes a
+        // raised flag visible before the caller reads the redo pointer.
         fence(Ordering::SeqCst);
         // SAFETY: the owner is alive, and only the holder of this handle writes its flags.
         unsafe { (&raw mut (*self.proc).delayChkptFlags).write_volatile(flags) };

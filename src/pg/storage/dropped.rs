@@ -1,6 +1,6 @@
-//! The only way to discard buffers and unlink files. Its types keep the order: [`Dropped`] storage
-//! is flushed (invariant 3), flushed storage is swept in a [`Sweep`], and only [`Swept`] storage can
-//! lose its files (invariant 1), once (invariant 4).
+//! Discarding the buffers of dropped storage, and unlinking its files. Its types keep the order:
+//! [`Dropped`] storage is flushed (invariant 3), flushed storage is swept in a [`Sweep`], and only
+//! [`Swept`] storage can lose its files (invariant 1), once (invariant 4).
 
 use std::ffi::c_int;
 
@@ -46,8 +46,8 @@ impl Dropped {
 pub struct Sweep {
     /// Storage leaves it when it is found pinned, and when it is given out as [`Swept`].
     set: FxHashSet<Locator>,
-    /// A bit for the low half of each file number. Nearly all descriptors fail this test, which
-    /// keeps the sweep at the speed of memory.
+    /// A bitmap, indexed by the low 16 bits of each dropped file number. Nearly all descriptors
+    /// fail this test, which keeps the sweep at the speed of memory.
     filter: Box<[u64; 1024]>,
     next_buffer: usize,
 }
@@ -69,7 +69,8 @@ impl Sweep {
         mut before_discard: impl FnMut(usize, Tag) -> usize,
     ) -> u64 {
         let limit = bufmgr::size().min(self.next_buffer + batch_size * DESCRIPTORS_PER_EVICTION);
-        let range = std::mem::replace(&mut self.next_buffer, limit)..limit;
+        let range = self.next_buffer..limit;
+        self.next_buffer = limit;
         let may_be_dropped = |number| {
             let (word, bit) = filter_position(number);
             self.filter[word] & bit != 0

@@ -14,19 +14,20 @@ use crate::pg::{Locator, compat};
 
 struct FakeRecovery {
     interrupts_held: u32,
-    was_in_recovery: bool,
 }
 
 impl FakeRecovery {
     fn begin() -> Self {
         // SAFETY: process-local variables. With interrupts held, no other code runs meanwhile.
         unsafe {
-            let was_in_recovery = pg_sys::InRecovery;
-            assert!(!was_in_recovery, "only the startup process is in recovery, and it fakes none");
+            assert!(
+                !pg_sys::InRecovery,
+                "only the startup process is in recovery, and it fakes none"
+            );
             let interrupts_held = pg_sys::InterruptHoldoffCount;
             pg_sys::InterruptHoldoffCount = interrupts_held + 1;
             pg_sys::InRecovery = true;
-            Self { interrupts_held, was_in_recovery }
+            Self { interrupts_held }
         }
     }
 }
@@ -35,7 +36,7 @@ impl Drop for FakeRecovery {
     fn drop(&mut self) {
         // SAFETY: process-local variables. The counter is assigned, since an ERROR zeroes it.
         unsafe {
-            pg_sys::InRecovery = self.was_in_recovery;
+            pg_sys::InRecovery = false;
             pg_sys::InterruptHoldoffCount = self.interrupts_held;
         }
     }

@@ -37,7 +37,7 @@ pub fn path(locator: Locator) -> PathBuf {
     path
 }
 
-/// Those that databases can use, by the data directory.
+/// The OIDs of pg_default and of each entry in `pg_tblspc`.
 pub fn tablespaces() -> Vec<u32> {
     let links = std::fs::read_dir("pg_tblspc").into_iter().flatten().flatten();
     let others = links.filter_map(|link| link.file_name().to_str()?.parse().ok());

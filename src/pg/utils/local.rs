@@ -5,8 +5,8 @@ use std::cell::RefCell;
 /// A mutable static. Unlike a thread-local it has no destructor, so exit callbacks can use it.
 pub struct Local<T>(RefCell<T>);
 
-// SAFETY: only a process's main thread runs this crate, since the others can run nothing but the tasks
-// of `disk`. No signal handler touches these.
+// SAFETY: only a process's main thread runs this crate, since the others can run nothing but the
+// tasks of `disk`. Neither a signal handler nor the panic hook touches these.
 unsafe impl<T> Sync for Local<T> {}
 
 impl<T> Local<T> {

@@ -26,12 +26,7 @@ pub fn outer_user() -> u32 {
 /// None if there is no such role.
 pub fn role_name(role: u32) -> Option<Name> {
     // SAFETY: core returns a new C string or null; it is copied before it is freed.
-    unsafe {
-        let text = pg_sys::GetUserNameFromId(role.into(), true).as_mut()?;
-        let name = Name::copy(text);
-        pg_sys::pfree((&raw mut *text).cast());
-        Some(name)
-    }
+    unsafe { Name::take(pg_sys::GetUserNameFromId(role.into(), true)) }
 }
 
 pub fn is_superuser() -> bool {

@@ -124,7 +124,7 @@ impl Planner {
                 let paced =
                     self.reaper.reaped(freed.iter().map(|&(_, bytes)| bytes).sum(), round_ended);
                 for (device, bytes) in freed.into_iter().filter(|_| paced) {
-                    self.devices.entry(device).or_default().shrinker.bytes.charge(bytes);
+                    self.devices.entry(device).or_default().shrinker.rate_pacer.charge(bytes);
                 }
             }
             Outcome::Shrunk(shrunk) => {

@@ -36,6 +36,12 @@ impl NeededRate {
 /// Sorts graves by when they were born.
 type Key = (Duration, SlotId);
 
+enum Choice {
+    Shrink(Vec<Key>, Cut),
+    Wait(Duration),
+    Nothing,
+}
+
 #[derive(Default)]
 pub(super) struct Shrinker {
     /// Graves that may have unwritten tails, oldest first.
@@ -48,9 +54,9 @@ pub(super) struct Shrinker {
     /// new graves does not starve the old ones.
     cut_tails: bool,
     /// Keeps `shrink_rate`.
-    pub bytes: Pacer,
+    pub rate_pacer: Pacer,
     /// Keeps `max_disk_share`, in nanoseconds.
-    busy: Pacer,
+    disk_time_pacer: Pacer,
     share: f64,
     cost: CostMeter,
     needed: NeededRate,
@@ -69,28 +75,28 @@ impl Shrinker {
             return Some(Next::Wait(Duration::MAX));
         }
         let mut next = self.choose(tick);
-        let leaves_a_turn = self.cut_tails && next.is_ok();
+        let leaves_a_turn = self.cut_tails && matches!(next, Choice::Shrink(..));
         self.cut_tails = !self.fresh.is_empty() && !leaves_a_turn;
         if self.cut_tails {
-            next = Ok((Vec::new(), Cut::Unwritten));
+            next = Choice::Shrink(Vec::new(), Cut::Unwritten);
         }
         let (keys, cut) = match next {
-            Ok(step) => step,
-            Err(wait) => return wait.map(Next::Wait),
+            Choice::Shrink(keys, cut) => (keys, cut),
+            Choice::Wait(wait) => return Some(Next::Wait(wait)),
+            Choice::Nothing => return None,
         };
         let graves: Vec<_> = match cut {
             Cut::Unwritten => self.fresh.drain(..self.fresh.len().min(TAILS_PER_STEP)).collect(),
             _ => keys.into_iter().filter_map(|key| self.remove(key)).collect(),
         };
         if let Cut::Timed { bytes, .. } = cut {
-            self.bytes.charge(bytes.min(graves.iter().map(|(_, grave)| grave.bytes).sum()));
+            self.rate_pacer.charge(bytes.min(graves.iter().map(|(_, grave)| grave.bytes).sum()));
         }
         self.running = Some(cut);
         Some(Next::Take(Step::Shrink { device, graves, cut }))
     }
 
-    /// The next step, or else how long it must wait, if one will come.
-    fn choose(&mut self, tick: &Tick) -> Result<(Vec<Key>, Cut), Option<Duration>> {
+    fn choose(&mut self, tick: &Tick) -> Choice {
         let Tick { state, settings, .. } = tick;
         let set_rate = if state.paused { 0.0 } else { settings.shrink_rate };
         let (full_rate, needed) = (self.cost.full_rate(), self.rate_for_max_delay(tick));
@@ -99,7 +105,8 @@ impl Shrinker {
         let is_hurried = needed > allowed;
         let rate = if is_hurried { needed } else { set_rate };
         let share = if is_hurried { f64::INFINITY } else { self.share * 1e9 };
-        let wait = self.bytes.wait(state.now, rate).max(self.busy.wait(state.now, share));
+        let wait =
+            self.rate_pacer.wait(state.now, rate).max(self.disk_time_pacer.wait(state.now, share));
         let free_rate = if is_hurried { rate.min(full_rate) } else { allowed };
         self.flow = Flow { free_rate, oldest_first: is_hurried, ..self.flow };
 
@@ -109,14 +116,14 @@ impl Shrinker {
             let keys = first_to_hold(bytes, wanted.map(|(&key, grave)| (grave.bytes, key)));
             if !keys.is_empty() {
                 (self.unpaced_because, self.flow.free_rate) = (Some(reason), full_rate);
-                return Ok((keys, Cut::Unpaced { bytes }));
+                return Choice::Shrink(keys, Cut::Unpaced { bytes });
             }
         }
         self.unpaced_because = is_hurried.then_some(UnpacedReason::MaxDelay);
         if self.graves.is_empty() || rate == 0.0 {
-            return Err(None);
+            return Choice::Nothing;
         } else if !wait.is_zero() {
-            return Err(Some(wait));
+            return Choice::Wait(wait);
         }
         let mut bytes = pace::step(self.cost.step().min(settings.shrink_step), rate);
         // Smallest first, so that a huge grave holds up no other; oldest first against the clock.
@@ -126,7 +133,7 @@ impl Shrinker {
         } else {
             first_to_hold(bytes, self.by_size.iter().copied())
         };
-        Ok((keys, Cut::Timed { bytes, probe: settings.fsync && self.cost.wants_probe() }))
+        Choice::Shrink(keys, Cut::Timed { bytes, probe: settings.fsync && self.cost.wants_probe() })
     }
 
     pub fn shrunk(&mut self, shrunk: &Shrunk, now: Duration) {
@@ -140,8 +147,8 @@ impl Shrinker {
             self.cost.note_step(shrunk.bytes, shrunk.took);
             // The disk now rests for long enough to keep its share, of which the step has used `took`.
             let took = shrunk.took + shrunk.probe.unwrap_or_default();
-            self.busy.skip_to(now);
-            self.busy.charge((took.as_nanos() as f64 * (1.0 - self.share)) as u64);
+            self.disk_time_pacer.skip_to(now);
+            self.disk_time_pacer.charge((took.as_nanos() as f64 * (1.0 - self.share)) as u64);
         }
     }
 

@@ -168,7 +168,7 @@ impl Worker {
         {
             let storage = server.storage.get_mut(&grave.locator.number).unwrap();
             if storage.progress == Progress::Whole {
-                server.graveyard.set_aside(id);
+                server.graveyard.postpone_pinned(id);
                 continue;
             }
             let retires_number = server.graveyard.begin_unlink(id, &grave);
