@@ -99,6 +99,7 @@ pub fn tick() -> Option<Duration> {
 
 /// For the worker's exit, once the graves are reaped. An unpublished table would not survive a restart.
 pub fn finish() {
+    wait_for_backends();
     with_keeper(|keeper| {
         // An error may have come between the choice of some tables and the start of their publication.
         if keeper.publishing.is_none() {
@@ -115,6 +116,19 @@ pub fn finish() {
             keeper.publish();
         }
     })
+}
+
+/// Nothing is published while a backend is putting tables aside. A shutdown waits for its commit anyway.
+fn wait_for_backends() {
+    const LONGEST: Duration = Duration::from_secs(60);
+    let deadline = process::now() + LONGEST;
+    while board::with_holds(|holds| holds.is_anyone_putting_aside())
+        && process::now() < deadline
+        && process::postmaster_is_alive()
+    {
+        fault::point("undo_awaits_backend");
+        std::thread::sleep(Duration::from_millis(2));
+    }
 }
 
 impl Keeper {

@@ -79,20 +79,24 @@ pub unsafe fn before_core_deletes(graves: Vec<Grave>, record_end: Lsn) -> Result
     /// A few copies of it, in lists and hash tables.
     const BYTES_PER_GRAVE: usize = 8 * size_of::<Grave>();
 
-    // Whatever else would have stopped the hand-over stops this too: above all, a short disk.
     let offer = files::offer(graves).map_err(|_| Fallback::Error)?;
-    shared::check(&offer)?;
+    // The hold comes first. So either an exiting worker waits for it, or the check finds no worker.
     pins::take(Hold::PuttingAside).map_err(|_| Fallback::Error)?;
+    // Whatever else would have stopped the hand-over stops this too: above all, a short disk.
+    shared::check(&offer)?;
     let _memory =
         memory::set_aside(offer.graves().len() * BYTES_PER_GRAVE).map_err(|_| Fallback::Error)?;
     let mut graves = offer.graves().to_vec();
 
-    let deadline = process::now() + WAIT_FOR_PINS;
+    let mut deadline = process::now() + WAIT_FOR_PINS;
     while !graves.is_empty() && process::now() < deadline {
         // SAFETY: by the caller's promise. Core unlinks nothing until this function has returned.
         let mut reaping = unsafe { Reaping::begin(graves.iter(), record_end) };
         while !reaping.is_swept() {
-            reaping.sweep_batch(bufmgr::size());
+            // Writing a big table takes longer than the wait, which so counts from the last progress.
+            if reaping.sweep_batch(bufmgr::size()) > 0 {
+                deadline = process::now() + WAIT_FOR_PINS;
+            }
         }
         graves.retain(|&grave| {
             let Some(reaped) = reaping.rename(grave) else { return true };

@@ -1,6 +1,6 @@
 //! Drops that the worker does not get. Their tables are kept all the same, or the client is told.
 
-use harness::{Restriction, Tolerate, wait_until};
+use harness::{Restriction, Shutdown, Tolerate, wait_until};
 
 use super::*;
 
@@ -47,6 +47,29 @@ fn a_sequence_in_use_or_a_checkpoint_costs_no_table() {
     db.crash(worker(&db));
     assert_restores(&mut db.connect(), truncated, &rows);
     assert_restores(&mut db.connect(), dropped, &unlogged_rows);
+}
+
+#[test]
+fn a_shutdown_while_a_backend_puts_a_table_aside_loses_none() {
+    let mut db = cluster().start();
+    create_rich(&mut db.connect(), "t");
+    let rows = digest(&mut db.connect(), "t");
+    db.drain();
+    let (measured, put_aside) = (db.stop_at("measured"), db.stop_at("undo_put_aside"));
+    let _drop = db.connect().spawn("DROP TABLE t");
+    measured.reached();
+    db.run("CHECKPOINT");
+    measured.release();
+    put_aside.reached();
+    let worker_waits = db.stop_at("undo_awaits_backend");
+    db.request_stop(Shutdown::Fast);
+    worker_waits.reached();
+    drop((worker_waits, put_aside));
+    db.wait_until_stopped();
+    db.start();
+    let id = id_of(&mut db.connect(), "t");
+    assert_restores(&mut db.connect(), id, &rows);
+    db.check();
 }
 
 /// They are more than the worker can be told of one by one, and have no segments to show in the folder.
