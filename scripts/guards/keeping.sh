@@ -19,7 +19,7 @@ guard undo::hosts::a_write_that_fails_as_the_worker_exits_holds_up_neither_a_che
 guard undo::pins::a_restore_outlasts_kept_until_and_keeps_off_a_purge \
     crates/graveyard/src/keeping/ledger.rs '<= clocks.wall && !entry.is_pinned' '<= clocks.wall'
 guard undo::pins::a_restore_may_cross_the_reserve_but_not_the_margin crates/graveyard/src/keeping/pressure.rs \
-    'is_recent(self.written_at, now) || is_recent(self.pinned_at, now)' 'false'
+    'may_hold_copy || is_recent(self.pinned_at, now)' 'false'
 guard undo::pins::a_full_disk_costs_only_the_tables_that_are_kept_on_it src/undo/full_disks.rs \
     'failure.device.load(SeqCst) == device
             &&' 'device > 0 &&'
@@ -27,3 +27,7 @@ guard undo::keeping::keep_longer_stops_the_clock_and_every_database_shows_in_one
     crates/disk/src/kept/withdraw.rs 'extension::kept_until(files, now)? > now' 'false'
 guard undo::fallbacks::a_sequence_in_use_or_a_checkpoint_costs_no_table src/undo/write_buffer.rs \
     'pg_sys::PageSetChecksumInplace(page.0.as_mut_ptr().cast(), tag.block);' ''
+guard undo::pins::a_full_disk_costs_only_the_tables_that_are_kept_on_it src/undo/full_disks.rs \
+    '|| pins::is_restoring()' '|| pins::is_restoring() && false'
+guard undo::fallbacks::a_shutdown_while_a_backend_puts_a_table_aside_loses_none src/undo/keeper.rs \
+    'const LONGEST: Duration = Duration::from_secs(60);' 'const LONGEST: Duration = Duration::ZERO;'

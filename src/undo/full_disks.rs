@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use pgrx::pg_sys::ErrorData;
 
+use super::pins;
 use crate::events::event::Event;
 use crate::pg::storage::shmem::Region;
 use crate::pg::utils::process;
@@ -39,7 +40,9 @@ pub fn on(event: Event) {
 
 /// For `emit_log_hook`, where any lock may be held and nothing may fail.
 pub fn note_full_disk(error: &ErrorData) {
-    if error.message.is_null() {
+    // A restore that fails gives its space back, and must not cost its own source. If it has made
+    // anyone else's write fail meanwhile, that counts.
+    if error.message.is_null() || pins::is_restoring() {
         return;
     }
     // SAFETY: the message of a report is a C string.

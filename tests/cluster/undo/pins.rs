@@ -4,6 +4,9 @@ use harness::{SmallDisk, Tolerate, wait_until};
 
 use super::*;
 
+/// For this long after a restore, the worker gives up no table on its disk in any case.
+const GRACE_OF_A_RESTORE: std::time::Duration = std::time::Duration::from_secs(1);
+
 fn create_tablespace_in(db: &Cluster, disk: &SmallDisk) {
     db.run(&format!("CREATE TABLESPACE small LOCATION '{}'", disk.path().display()));
 }
@@ -60,6 +63,11 @@ fn a_restore_may_cross_the_reserve_but_not_the_margin() {
             .contains("16 MB for the copy, 0 MB for WAL, and a margin of 256 MB")
     );
     session.run("ROLLBACK");
+    // A temporary copy takes as much room.
+    session.run(&format!("{restore}; SET LOCAL temp_tablespaces = small"));
+    let refusal = session.error(&format!("SELECT lazy_drop.restore({id}, 'pg_temp.second')"));
+    assert_eq!(refusal.code, "53100");
+    session.run("ROLLBACK");
     wait_for_an_expiry(&db);
     assert_eq!(kept_names(&db), ["t"]);
 
@@ -96,16 +104,44 @@ fn a_full_disk_costs_only_the_tables_that_are_kept_on_it() {
     let rows = digest(&mut session, "elsewhere");
     session.run("DROP TABLE elsewhere");
     let id = id_of(&mut session, "elsewhere");
+    let (spare, _) = keep_rich(&mut session, "spare");
     session.run("SET default_tablespace = small; CREATE TABLE here AS SELECT 1");
     session.run("DROP TABLE here");
     db.drain();
 
     // Without a reserve, a restore does not look first.
     assert!(session.error(&restore_sql(id)).message.starts_with("could not extend file"));
+    // Its own failure costs no table. The purge shows when the worker has looked.
+    std::thread::sleep(GRACE_OF_A_RESTORE);
+    let withdrawn = db.stop_at("undo_withdrawn");
+    session.run(&format!("SELECT lazy_drop.purge({spare})"));
+    withdrawn.reached();
+    assert_eq!(kept_names(&db), ["elsewhere", "here"]);
+    withdrawn.release();
+
+    session.error("CREATE TABLE big AS SELECT repeat('x', 1000) FROM generate_series(1, 3000)");
     db.wait_for_log(r#"has given up kept table "public"."here""#);
     session.run("RESET default_tablespace");
     assert_restores(&mut session, id, &rows);
     assert_eq!(db.stat("kept_tables_lost"), 1);
-    // The worker may see the failure before the restore has rolled back, and cancel it too.
-    db.check_with(Tolerate::warnings(&["restore", "below the reserve"]));
+    db.check_with(Tolerate::warnings(&["given up kept table", "below the reserve"]));
+}
+
+#[test]
+fn a_table_that_is_kept_longer_can_be_restored_just_as_its_first_time_ends() {
+    let db = cluster().start();
+    let mut session = db.connect();
+    session.run("SET lazy_drop.keep_for = '1ms'");
+    let published = db.stop_at("undo_published");
+    let (id, _) = keep_rich(&mut session, "t");
+    published.reached();
+    session.run(&format!("SELECT lazy_drop.keep_longer({id}, '1h')"));
+    let withdrawn = db.stop_at("undo_withdrawn");
+    published.release();
+    withdrawn.reached();
+    let restore = session.spawn(&restore_sql(id));
+    wait_until_blocked(&db, &restore, "Extension");
+    withdrawn.release();
+    assert_eq!(restore.finish().unwrap(), ["300"]);
+    db.check();
 }

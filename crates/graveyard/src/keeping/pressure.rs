@@ -14,6 +14,9 @@ pub const PATIENCE: Duration = Duration::from_secs(3);
 /// this long after its end.
 pub const AFTER_RESTORE: Duration = Duration::from_secs(1);
 
+/// How long it may take until all of a big copy shows as free again. Only the margin counts meanwhile.
+pub const FREEING_A_COPY: Duration = Duration::from_secs(30);
+
 /// A file system that holds kept tables, as the worker has just read it.
 #[derive(Clone, Copy)]
 pub struct Reading {
@@ -71,7 +74,8 @@ impl Watch {
         let mut settings = *settings;
         // The reserve grows with the kept bytes, so a copy would often cross it and cost its own
         // source. While a restore runs, only the margin counts.
-        if is_recent(self.written_at, now) || is_recent(self.pinned_at, now) {
+        let may_hold_copy = self.written_at.is_some_and(|time| now < time + FREEING_A_COPY);
+        if may_hold_copy || is_recent(self.pinned_at, now) {
             settings.min_free_space =
                 reading.room.reserve(Load { fill_rate, ..Load::default() }, &settings);
         }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use graveyard::keeping::holds::{Held, Hold, HoldRefused, Holds};
 use graveyard::keeping::ledger::{Clocks, Ledger};
-use graveyard::keeping::pressure::{AFTER_RESTORE, PATIENCE, Reading};
+use graveyard::keeping::pressure::{AFTER_RESTORE, FREEING_A_COPY, PATIENCE, Reading};
 use graveyard::keeping::table::{BATCH, Size, Table};
 use graveyard::room::Room;
 use graveyard::settings::Settings;
@@ -99,8 +99,19 @@ fn a_restore_may_cross_the_reserve_until_shortly_after_its_end() {
     assert_eq!(case.look(10 * PATIENCE, room(308)), NONE);
     case.holds.release(RESTORER);
     assert_eq!(case.look(MS, room(308)), NONE);
-    assert_eq!(case.look(AFTER_RESTORE, room(308)), [1]);
+    assert_eq!(case.look(FREEING_A_COPY, room(308)), [1]);
     assert!(case.cancelled.is_empty());
+}
+
+#[test]
+fn a_copy_that_is_slow_to_be_freed_costs_no_table_while_the_margin_is_left() {
+    let mut case = Case::new(Ledger::default(), &[(DEVICE, 126)]);
+    case.restore(1);
+    assert_eq!(case.look(MS, room(308)), NONE);
+    case.holds.release(RESTORER);
+    assert_eq!(case.look(AFTER_RESTORE, room(320)), NONE);
+    assert_eq!(case.look(2 * PATIENCE, room(350)), NONE);
+    assert_eq!(case.look(MS, room(250)), [1]);
 }
 
 #[test]
