@@ -67,9 +67,7 @@ fn restore_all(call: &Call, ids: &[Option<i64>]) -> Result<Datum, Report> {
     }
 
     let mut new = NewTable::create(&name, &first_plan.columns);
-    if let Some(storage) = new.storage() {
-        room::require(storage.tablespace, bytes, !xlog::is_minimal())?;
-    }
+    room::require(new.tablespace(), bytes, !new.is_temporary() && !xlog::is_minimal())?;
     new.begin_progress(bytes);
     first_plan.tell_of_changes();
     rows::copy(&first, &first_plan, &mut new)?;

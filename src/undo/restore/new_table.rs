@@ -9,8 +9,8 @@ use pgrx::pg_sys::{self, Datum, DestReceiver, Oid};
 use super::bytes;
 use super::plan::PlannedColumn;
 use super::rows::Sink;
+use crate::pg::BLOCK;
 use crate::pg::catalog::pg_class::Class;
-use crate::pg::{BLOCK, Locator};
 
 unsafe extern "C-unwind" {
     fn CreateIntoRelDestReceiver(into: *mut pg_sys::IntoClause) -> *mut DestReceiver;
@@ -80,9 +80,15 @@ impl NewTable {
         }
     }
 
-    /// None for a temporary table.
-    pub fn storage(&self) -> Option<Locator> {
-        Class::find(self.oid)?.locator()
+    pub fn tablespace(&self) -> u32 {
+        // SAFETY: a look-up in the catalog cache, and a variable that is fixed when the backend connects.
+        let (own, default) =
+            unsafe { (pg_sys::get_rel_tablespace(self.oid), pg_sys::MyDatabaseTableSpace) };
+        if own == Oid::INVALID { default.to_u32() } else { own.to_u32() }
+    }
+
+    pub fn is_temporary(&self) -> bool {
+        Class::find(self.oid).is_some_and(|class| class.is_temporary())
     }
 
     /// Shows the table in `pg_stat_progress_copy` until [`Self::finish`] or an abort.
