@@ -21,3 +21,7 @@ guard undo::describing::a_table_whose_rows_lie_elsewhere_never_looks_as_if_it_we
     src/undo/describe/other_rows.rs '|| has_children(CatalogAsOf::START)' ''
 guard undo::damage::a_description_that_asks_for_all_memory_gets_an_error crates/kept/src/line.rs \
     'list.try_push(item).is_err()' '{ list.push(item); false }'
+guard undo::restoring::what_the_dropping_transaction_did_to_a_table_opens_it_to_no_one \
+    src/undo/describe/draft.rs 'original.relowner == row.relowner' 'true'
+guard undo::types::the_constraints_of_a_domain_cannot_read_the_table_that_is_being_filled \
+    src/undo/restore/new_table.rs 'make_private(oid, row_security);' ''

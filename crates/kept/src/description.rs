@@ -25,7 +25,8 @@ pub struct Description {
     pub dropped_at: i64,
     pub kept_until: i64,
     pub owner: u32,
-    /// The owner's privileges gave no USAGE on the schema, so its members could not read the table.
+    /// The owner's members could not read the table: its privileges gave no USAGE on the schema, or it
+    /// became the owner only in the dropping transaction.
     /// Format 1 has false here for any owner that was a superuser.
     #[serde(default)]
     pub hidden_from_owner: bool,

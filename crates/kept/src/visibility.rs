@@ -137,7 +137,8 @@ fn age_within(oldest: u32, id: u32, next: u32) -> Option<u32> {
 /// Whether an UPDATE of the dropping transaction may have written this row after `command`. The ids of
 /// its subtransactions are not known, so any transaction that began during it counts as well.
 pub fn may_be_updated_after(tuple: &Tuple, table: &Description, command: u32) -> bool {
-    tuple.infomask & UPDATED != 0
+    // A row that an UPDATE has moved from another partition looks like an inserted one.
+    (tuple.infomask & UPDATED != 0 || table.partition_root.is_some())
         && age_within(table.xid as u32, tuple.xmin, table.horizon.next_xid as u32).is_some()
         && (tuple.infomask & COMBOCID != 0 || tuple.command > command)
 }

@@ -65,6 +65,13 @@ impl Draft {
         }
         let other_rows = other_rows::of(as_of, table, &name, &mut cache.compressed_chunks)?;
         let role = miscinit::role_name(miscinit::outer_user());
+        // No other transaction has seen this one give the table away, move it or lift its security.
+        let original = CatalogAsOf::START.class(table.id());
+        let original = original.as_ref().map_or(row, Class::row);
+        let may_use = |schema| members_may_use(as_of, row.relowner, schema);
+        let was_open_to_owner = original.relowner == row.relowner
+            && may_use(row.relnamespace)
+            && (original.relnamespace == row.relnamespace || may_use(original.relnamespace));
         let description = Description {
             id: 0,
             system_identifier: xlog::system_identifier(),
@@ -77,9 +84,9 @@ impl Draft {
             dropped_at: 0,
             kept_until: 0,
             owner: row.relowner.to_u32(),
-            hidden_from_owner: !members_may_use(as_of, row.relowner, row.relnamespace),
-            row_security: row.relrowsecurity,
-            force_row_security: row.relforcerowsecurity,
+            hidden_from_owner: !was_open_to_owner,
+            row_security: row.relrowsecurity || original.relrowsecurity,
+            force_row_security: row.relforcerowsecurity || original.relforcerowsecurity,
             data_checksums: xlog::has_data_checksums(),
             horizon: Horizon {
                 frozen_xid: row.relfrozenxid.into(),

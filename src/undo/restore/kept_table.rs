@@ -65,7 +65,7 @@ impl KeptTable {
         if self.description.force_row_security {
             Some("it had FORCE ROW LEVEL SECURITY")
         } else if self.description.hidden_from_owner {
-            Some("its owner had no USAGE on its schema")
+            Some("its owner had no USAGE on its schema, or got it only in the dropping transaction")
         } else if is_version_1 && catalog::is_superuser(self.description.owner.into()) {
             Some("lazy_drop 0.2.0 did not record who might use the schema of a superuser's table")
         } else {

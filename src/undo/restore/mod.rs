@@ -66,7 +66,7 @@ fn restore_all(call: &Call, ids: &[Option<i64>]) -> Result<Datum, Report> {
         row_security |= table.description.row_security;
     }
 
-    let mut new = NewTable::create(&name, &first_plan.columns);
+    let mut new = NewTable::create(&name, &first_plan.columns, row_security);
     if let Some(storage) = new.storage() {
         room::require(storage.tablespace, bytes, !xlog::is_minimal())?;
     }
@@ -78,7 +78,7 @@ fn restore_all(call: &Call, ids: &[Option<i64>]) -> Result<Datum, Report> {
         rows::copy(&table, &plan_like_first(&table)?, &mut new)?;
     }
     fault::point("undo_copied");
-    Ok((new.finish(row_security) as i64).into())
+    Ok((new.finish() as i64).into())
 }
 
 fn invalid(message: &str) -> Report {

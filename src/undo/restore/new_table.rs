@@ -30,7 +30,10 @@ pub struct NewTable {
 
 impl NewTable {
     /// `name` is written as in SQL, with or without a schema.
-    pub fn create(name: &[u8], columns: &[PlannedColumn]) -> Self {
+    ///
+    /// The table is its owner's alone, whatever ALTER DEFAULT PRIVILEGES has granted. That holds from the
+    /// first row on, since a domain's constraints may run another role's code during the copy.
+    pub fn create(name: &[u8], columns: &[PlannedColumn], row_security: bool) -> Self {
         // SAFETY: the calls of `ExecCreateTableAs`, on nodes in the memory of the calling query.
         // `intorel_startup` writes the chosen schema into no field, so the name is resolved here.
         unsafe {
@@ -64,8 +67,11 @@ impl NewTable {
             pg_guard_ffi_boundary(|| {
                 start(receiver, pg_sys::CmdType::CMD_SELECT as c_int, descriptor)
             });
+            let oid = pg_sys::get_relname_relid((*table).relname, schema);
+            make_private(oid, row_security);
+            pg_sys::CommandCounterIncrement();
             Self {
-                oid: pg_sys::get_relname_relid((*table).relname, schema),
+                oid,
                 receiver,
                 slot: pg_sys::MakeSingleTupleTableSlot(
                     descriptor,
@@ -99,9 +105,8 @@ impl NewTable {
         show(pg_sys::PROGRESS_COPY_BYTES_TOTAL, total_bytes);
     }
 
-    /// Leaves the table to its owner alone, whatever ALTER DEFAULT PRIVILEGES has granted. Returns the
-    /// number of its rows.
-    pub fn finish(self, row_security: bool) -> u64 {
+    /// Returns the number of its rows.
+    pub fn finish(self) -> u64 {
         let receiver = self.receiver;
         // SAFETY: ends what `create` began. This backend holds ACCESS EXCLUSIVE on the table.
         unsafe {
@@ -109,7 +114,6 @@ impl NewTable {
             pg_guard_ffi_boundary(|| stop(receiver));
             pg_sys::ExecDropSingleTupleTableSlot(self.slot);
             pg_sys::pgstat_progress_end_command();
-            make_private(self.oid, row_security);
             pg_sys::CommandCounterIncrement();
         }
         self.rows

@@ -128,7 +128,7 @@ impl Reader<'_> {
         }
         if self.rows_without_dropped_values > 0 {
             warn(format!(
-                "with NULL for a dropped column in {} of its rows, which were updated after DROP COLUMN",
+                "with NULL for a dropped column in {} of its rows, which were written after DROP COLUMN",
                 self.rows_without_dropped_values
             ));
         }

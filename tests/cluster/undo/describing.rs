@@ -56,6 +56,20 @@ fn a_column_that_the_same_transaction_dropped_first_comes_back() {
 }
 
 #[test]
+fn a_row_that_lost_a_dropped_column_in_moving_to_another_partition_is_warned_of() {
+    let db = cluster().start();
+    db.run(
+        "CREATE TABLE t (id int, note text) PARTITION BY LIST (id);
+         CREATE TABLE one PARTITION OF t FOR VALUES IN (1); CREATE TABLE other PARTITION OF t DEFAULT;
+         INSERT INTO t VALUES (1, 'lost'), (3, NULL)",
+    );
+    db.run("ALTER TABLE t DROP note; UPDATE t SET id = 2 WHERE id = 1; DROP TABLE t");
+    let (rows, said) = restored(&db, "other", "*");
+    assert!(rows == "3|\n2|\n" && said.contains("in 1 of its rows"), "{rows}{said}");
+    db.check_with(Tolerate::warnings(&["comes back with NULL"]));
+}
+
+#[test]
 fn a_drop_that_is_rolled_back_leaves_the_descriptions_around_it_whole() {
     let db = cluster().start();
     db.run(
@@ -137,12 +151,14 @@ fn a_warning_reaches_a_client_whose_encoding_cannot_spell_the_name() {
     db.run("CREATE DATABASE app TEMPLATE template0 ENCODING 'UTF8' LOCALE 'C'");
     db.connect_to("app").run(
         "CREATE ACCESS METHOD other TYPE TABLE HANDLER heap_tableam_handler; CREATE SCHEMA s;
-         CREATE TABLE s.да () USING other; CREATE TABLE s.café () USING other",
+         CREATE TABLE s.да () USING other; CREATE TABLE s.café () USING other;
+         CREATE PROCEDURE нет() LANGUAGE plpgsql AS 'BEGIN DROP SCHEMA s CASCADE; COMMIT; END';
+         CREATE PROCEDURE migrate() LANGUAGE plpgsql AS 'BEGIN CALL нет(); END'",
     );
-    let drop = "SET client_min_messages = warning; DROP SCHEMA s CASCADE";
+    // The warning's CONTEXT would name the inner procedure.
+    let drop = ["-Xqc", "SET client_min_messages = warning", "-c", "CALL migrate()", "app"];
     let mut psql = db.client("psql");
-    let output =
-        psql.env("PGCLIENTENCODING", "LATIN1").args(["-Xqc", drop, "app"]).output().unwrap();
+    let output = psql.env("PGCLIENTENCODING", "LATIN1").args(drop).output().unwrap();
     let said: String = output.stderr.iter().map(|&byte| char::from(byte)).collect();
     assert!(output.status.success(), "{said}");
     assert!(said.contains(r#"s."\u0434\u0430""#) && said.contains(r#"s."café""#), "{said}");

@@ -258,6 +258,33 @@ fn a_member_of_a_superuser_role_gets_no_table_of_a_schema_that_it_may_not_use() 
 }
 
 #[test]
+fn what_the_dropping_transaction_did_to_a_table_opens_it_to_no_one() {
+    let db = cluster().start();
+    let mut admin = db.connect();
+    admin.run(
+        "CREATE ROLE owner LOGIN; GRANT CREATE ON SCHEMA public TO owner; CREATE SCHEMA closed;
+         GRANT EXECUTE ON FUNCTION lazy_drop.restore(bigint, text, text[]) TO owner;
+         CREATE TABLE given AS SELECT 1; CREATE TABLE closed.moved AS SELECT 1; CREATE TABLE lifted AS SELECT 1;
+         ALTER TABLE closed.moved OWNER TO owner;
+         ALTER TABLE lifted OWNER TO owner, ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY",
+    );
+    admin.run(
+        "ALTER TABLE given OWNER TO owner; ALTER TABLE closed.moved SET SCHEMA public;
+         ALTER TABLE lifted DISABLE ROW LEVEL SECURITY, NO FORCE ROW LEVEL SECURITY;
+         TRUNCATE given; DROP TABLE moved, lifted",
+    );
+    let mut owner = db.try_connect("postgres", "owner").unwrap();
+    for table in ["given", "moved", "lifted"] {
+        let error = owner.error(&restore_sql(id_of(&mut admin, table)));
+        assert!(error.message.ends_with("only a superuser may"), "{table}: {error:?}");
+    }
+    let lifted = id_of(&mut admin, "lifted");
+    admin.run(&restore_sql(lifted));
+    assert!(admin.holds("SELECT relrowsecurity FROM pg_class WHERE relname = 'restored'"));
+    db.check();
+}
+
+#[test]
 fn dead_toast_chunks_with_the_id_of_a_live_value_are_passed_over() {
     let mut db = cluster().set("autovacuum", "off").start();
     let mut session = db.connect();

@@ -101,6 +101,22 @@ fn the_constraints_of_a_domain_that_was_made_again_do_not_run_as_the_superuser()
     db.check();
 }
 
+#[test]
+fn the_constraints_of_a_domain_cannot_read_the_table_that_is_being_filled() {
+    let db = cluster().start();
+    let mut session = db.connect();
+    session.run_each(&[
+        "CREATE ROLE author; CREATE DOMAIN k AS int; ALTER DOMAIN k OWNER TO author;
+         CREATE TABLE t AS SELECT '{1}'::k[] AS v",
+        "DROP TABLE t; DROP DOMAIN k; ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO author",
+        "CREATE DOMAIN k AS int CHECK (NOT has_table_privilege('restored', 'SELECT'));
+         ALTER DOMAIN k OWNER TO author",
+    ]);
+    let id = id_of(&mut session, "t");
+    assert_eq!(session.run(&format!("{}; TABLE restored", restore_sql(id))), ["1", "{1}"]);
+    db.check();
+}
+
 /// Where core keeps versions of attributes, it would refuse to read each restored value.
 #[test]
 fn a_composite_that_was_altered_and_altered_back_is_refused_or_can_be_read() {
