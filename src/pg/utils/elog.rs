@@ -5,7 +5,7 @@ use std::ffi::{CStr, c_char, c_int};
 use std::io;
 use std::panic::{AssertUnwindSafe, Location};
 use std::path::Path;
-use std::ptr::null;
+use std::ptr::{null, null_mut};
 
 use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 use pgrx::pg_sys::panic::{CaughtError, ErrorReportWithLevel, pgrx_extern_c_guard};
@@ -70,7 +70,7 @@ impl Report {
     }
 
     pub fn notice(self) {
-        self.spelled_for_client().emit(pg_sys::NOTICE);
+        self.tell_client(pg_sys::NOTICE);
     }
 
     /// For what a command tells its client if it was given VERBOSE.
@@ -91,12 +91,17 @@ impl Report {
 
     /// A WARNING that the client gets too.
     pub fn warn_client(self) {
-        self.spelled_for_client().emit(pg_sys::WARNING);
+        self.tell_client(pg_sys::WARNING);
     }
 
-    fn spelled_for_client(self) -> Self {
+    /// It has no CONTEXT, since that may name a function which the client's encoding cannot spell.
+    fn tell_client(self, level: u32) {
         let [message, detail, hint] = [self.message, self.detail, self.hint].map(spell_for_client);
-        Self { message, detail, hint, ..self }
+        // SAFETY: a process-local pointer. Whoever catches an ERROR puts back its own value of it.
+        let callbacks = unsafe { (&raw mut pg_sys::error_context_stack).replace(null_mut()) };
+        Self { message, detail, hint, ..self }.emit(level);
+        // SAFETY: as above.
+        unsafe { pg_sys::error_context_stack = callbacks };
     }
 
     pub fn raise(self) {
