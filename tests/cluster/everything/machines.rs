@@ -50,7 +50,8 @@ impl Machine {
             .set("recovery_init_sync_method", "syncfs")
             .set("max_wal_size", "128MB")
             .set("wal_keep_size", "400MB")
-            .set("max_standby_streaming_delay", "1s")
+            // Every query ends soon, and with a limit replay could cancel those of the checks.
+            .set("max_standby_streaming_delay", -1)
             .set("max_prepared_transactions", 10)
             .set("autovacuum", "on")
             .set("autovacuum_naptime", "1s")
