@@ -66,10 +66,8 @@ fn restore_all(call: &Call, ids: &[Option<i64>]) -> Result<Datum, Report> {
         row_security |= table.description.row_security;
     }
 
-    let mut new = NewTable::create(&name, &first_plan.columns);
-    if let Some(storage) = new.storage() {
-        room::require(storage.tablespace, bytes, !xlog::is_minimal())?;
-    }
+    let mut new = NewTable::create(&name, &first_plan.columns, row_security);
+    room::require(new.tablespace(), bytes, !new.is_temporary() && !xlog::is_minimal())?;
     new.begin_progress(bytes);
     first_plan.tell_of_changes();
     rows::copy(&first, &first_plan, &mut new)?;
@@ -78,7 +76,7 @@ fn restore_all(call: &Call, ids: &[Option<i64>]) -> Result<Datum, Report> {
         rows::copy(&table, &plan_like_first(&table)?, &mut new)?;
     }
     fault::point("undo_copied");
-    Ok((new.finish(row_security) as i64).into())
+    Ok((new.finish() as i64).into())
 }
 
 fn invalid(message: &str) -> Report {

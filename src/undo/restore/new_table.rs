@@ -9,8 +9,8 @@ use pgrx::pg_sys::{self, Datum, DestReceiver, Oid};
 use super::bytes;
 use super::plan::PlannedColumn;
 use super::rows::Sink;
+use crate::pg::BLOCK;
 use crate::pg::catalog::pg_class::Class;
-use crate::pg::{BLOCK, Locator};
 
 unsafe extern "C-unwind" {
     fn CreateIntoRelDestReceiver(into: *mut pg_sys::IntoClause) -> *mut DestReceiver;
@@ -30,7 +30,10 @@ pub struct NewTable {
 
 impl NewTable {
     /// `name` is written as in SQL, with or without a schema.
-    pub fn create(name: &[u8], columns: &[PlannedColumn]) -> Self {
+    ///
+    /// The table is its owner's alone, whatever ALTER DEFAULT PRIVILEGES has granted. That holds from the
+    /// first row on, since a domain's constraints may run another role's code during the copy.
+    pub fn create(name: &[u8], columns: &[PlannedColumn], row_security: bool) -> Self {
         // SAFETY: the calls of `ExecCreateTableAs`, on nodes in the memory of the calling query.
         // `intorel_startup` writes the chosen schema into no field, so the name is resolved here.
         unsafe {
@@ -64,8 +67,11 @@ impl NewTable {
             pg_guard_ffi_boundary(|| {
                 start(receiver, pg_sys::CmdType::CMD_SELECT as c_int, descriptor)
             });
+            let oid = pg_sys::get_relname_relid((*table).relname, schema);
+            make_private(oid, row_security);
+            pg_sys::CommandCounterIncrement();
             Self {
-                oid: pg_sys::get_relname_relid((*table).relname, schema),
+                oid,
                 receiver,
                 slot: pg_sys::MakeSingleTupleTableSlot(
                     descriptor,
@@ -80,9 +86,15 @@ impl NewTable {
         }
     }
 
-    /// None for a temporary table.
-    pub fn storage(&self) -> Option<Locator> {
-        Class::find(self.oid)?.locator()
+    pub fn tablespace(&self) -> u32 {
+        // SAFETY: a look-up in the catalog cache, and a variable that is fixed when the backend connects.
+        let (own, default) =
+            unsafe { (pg_sys::get_rel_tablespace(self.oid), pg_sys::MyDatabaseTableSpace) };
+        if own == Oid::INVALID { default.to_u32() } else { own.to_u32() }
+    }
+
+    pub fn is_temporary(&self) -> bool {
+        Class::find(self.oid).is_some_and(|class| class.is_temporary())
     }
 
     /// Shows the table in `pg_stat_progress_copy` until [`Self::finish`] or an abort.
@@ -99,9 +111,8 @@ impl NewTable {
         show(pg_sys::PROGRESS_COPY_BYTES_TOTAL, total_bytes);
     }
 
-    /// Leaves the table to its owner alone, whatever ALTER DEFAULT PRIVILEGES has granted. Returns the
-    /// number of its rows.
-    pub fn finish(self, row_security: bool) -> u64 {
+    /// Returns the number of its rows.
+    pub fn finish(self) -> u64 {
         let receiver = self.receiver;
         // SAFETY: ends what `create` began. This backend holds ACCESS EXCLUSIVE on the table.
         unsafe {
@@ -109,7 +120,6 @@ impl NewTable {
             pg_guard_ffi_boundary(|| stop(receiver));
             pg_sys::ExecDropSingleTupleTableSlot(self.slot);
             pg_sys::pgstat_progress_end_command();
-            make_private(self.oid, row_security);
             pg_sys::CommandCounterIncrement();
         }
         self.rows
