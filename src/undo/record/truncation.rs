@@ -71,8 +71,8 @@ struct Position {
 fn position_of(sequence: &Class) -> Option<Position> {
     let locator = compat::to_core(sequence.locator()?);
     let is_permanent = sequence.row().relpersistence as u8 == pg_sys::RELPERSISTENCE_PERMANENT;
-    // SAFETY: the sequence is locked and not temporary. Its only row is read under the content lock,
-    // as `read_seq_tuple` does.
+    // SAFETY: the sequence is locked and not temporary. Its only row begins at `pd_upper`, and is read
+    // under the content lock.
     unsafe {
         let buffer = pg_sys::ReadBufferWithoutRelcache(
             locator,
@@ -84,8 +84,9 @@ fn position_of(sequence: &Class) -> Option<Position> {
         );
         pg_sys::LockBuffer(buffer, pg_sys::BUFFER_LOCK_SHARE as c_int);
         let page = pg_sys::BufferGetPage(buffer);
-        let position = (pg_sys::PageGetMaxOffsetNumber(page) == 1).then(|| {
-            let row = pg_sys::PageGetItem(page, pg_sys::PageGetItemId(page, 1));
+        let bounds = &*page.cast::<pg_sys::PageHeaderData>();
+        let position = (bounds.pd_upper < bounds.pd_special).then(|| {
+            let row = page.add(bounds.pd_upper.into());
             let header = (*row.cast::<pg_sys::HeapTupleHeaderData>()).t_hoff;
             row.cast::<u8>().add(header.into()).cast::<Position>().read_unaligned()
         });

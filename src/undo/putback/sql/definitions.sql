@@ -199,7 +199,7 @@ BEGIN
     ELSE
         PERFORM pg_temp.undo_add(o.position, o.label, pg_temp.undo_create_statement(o), maker);
     END IF;
-    IF (has_grants OR o.type = 'statistics object') AND maker IS NULL AND NOT is_identity AND o.owner <> current_user::regrole THEN
+    IF (has_grants OR o.type = 'statistics object') AND maker IS NULL AND NOT is_identity AND o.owner <> pg_temp.undo_caller() THEN
         PERFORM pg_temp.undo_add(o.position, o.label, format('ALTER %s OWNER TO %s', pg_temp.undo_sql_name(o), pg_temp.undo_role(o.owner)));
     END IF;
     PERFORM pg_temp.undo_add(o.position, o.label, s) FROM pg_temp.undo_attribute_statements(o) s WHERE s IS NOT NULL;

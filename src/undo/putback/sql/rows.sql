@@ -160,7 +160,7 @@ CREATE FUNCTION pg_temp.undo_check_foreign_key(relation regclass, key name) RETU
 DECLARE
     detail text;
 BEGIN
-    PERFORM pg_temp.undo_execute(current_user::regrole, format('ALTER TABLE %s ADD CONSTRAINT lazy_drop_check %s NOT VALID',
+    PERFORM pg_temp.undo_execute(pg_temp.undo_caller(), format('ALTER TABLE %s ADD CONSTRAINT lazy_drop_check %s NOT VALID',
         relation, regexp_replace(pg_get_constraintdef(oid), ' NOT VALID$', '')), 'define', NULL)
     FROM pg_constraint WHERE conrelid = relation AND conname = key;
     PERFORM pg_temp.undo_execute(relowner, format('ALTER TABLE %s VALIDATE CONSTRAINT lazy_drop_check', relation), 'define', NULL)

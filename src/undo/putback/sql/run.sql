@@ -82,7 +82,7 @@ BEGIN
             WHERE l.kept = step.kept AND is_new;
             EXIT WHEN FOUND;
         END IF;
-        count := pg_temp.undo_execute(coalesce(step.role, current_user::regrole), step.statement, step.action, step.kept);
+        count := pg_temp.undo_execute(coalesce(step.role, pg_temp.undo_caller()), step.statement, step.action, step.kept);
         IF step.action IN ('load', 'set aside', 'move') THEN
             counts := counts || jsonb_build_object('n', step.n, 'rows', count);
         END IF;

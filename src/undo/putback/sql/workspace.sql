@@ -91,6 +91,10 @@ CREATE FUNCTION pg_temp.undo_role(role oid) RETURNS text LANGUAGE sql STABLE AS 
     SELECT CASE role WHEN 0 THEN 'PUBLIC' ELSE quote_ident(pg_get_userbyid(role)) END
 $$;
 
+CREATE FUNCTION pg_temp.undo_caller() RETURNS oid LANGUAGE sql STABLE AS $$
+    SELECT oid FROM pg_roles WHERE rolname = current_user
+$$;
+
 CREATE FUNCTION pg_temp.undo_is_superuser(role oid) RETURNS bool LANGUAGE sql STABLE AS $$
     SELECT EXISTS (SELECT FROM pg_roles WHERE oid = role AND rolsuper)
 $$;
