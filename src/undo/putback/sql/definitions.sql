@@ -39,7 +39,10 @@ CREATE FUNCTION pg_temp.undo_create_table(o pg_temp.undo_object) RETURNS text LA
     SELECT format('CREATE %sTABLE %s (%s)', CASE o.r->>'relpersistence' WHEN 'u' THEN 'UNLOGGED ' END, o.identity,
         string_agg(concat(
             quote_ident(name), ' ', c->>'type', ' COLLATE ' || (c->>'collation'),
-            CASE WHEN c ? 'attgenerated' THEN format(' GENERATED ALWAYS AS (%s) %s',
+            -- A child gets its parent's expression, and in 15 may not repeat it.
+            CASE WHEN c ? 'attgenerated' AND NOT (pg_temp.undo_is_child(o) AND c->>'attinhcount' <> '0'
+                                                 AND current_setting('server_version_num')::int < 160000)
+            THEN format(' GENERATED ALWAYS AS (%s) %s',
                 (SELECT g.doc->>'definition' FROM undo_object g WHERE g.holder = o.oid AND (g.r->>'adnum')::int = attnum),
                 CASE c->>'attgenerated' WHEN 's' THEN 'STORED' ELSE 'VIRTUAL' END) END,
             CASE WHEN c ? 'attnotnull' AND current_setting('server_version_num')::int < 180000 THEN ' NOT NULL' END),
@@ -193,7 +196,10 @@ DECLARE
     is_identity bool := o.doc->>'is_identity' IS NOT DISTINCT FROM 'true';
 BEGIN
     IF o.is_implied THEN
-        NULL;
+        -- A child's copy may have been valid where its parent's check was not.
+        PERFORM pg_temp.undo_add(pg_temp.undo_phase('behaviour'), o.label,
+            format('ALTER TABLE %s VALIDATE CONSTRAINT %I', o.doc->>'relation', o.r->>'conname'), o.owner)
+        WHERE o.r->>'contype' = 'c' AND o.r ? 'convalidated';
     ELSIF o.r->>'contype' = 'f' THEN
         PERFORM pg_temp.undo_plan_foreign_key(o);
     ELSE

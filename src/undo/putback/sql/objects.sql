@@ -128,7 +128,9 @@ BEGIN
         WHEN r->>'contype' = 'n' AND r ? 'convalidated' THEN 'not null'
         WHEN r->>'contype' = 'f' THEN 'foreign keys'
         WHEN catalog IN ('pg_class'::regclass, 'pg_constraint'::regclass, 'pg_attrdef'::regclass) THEN 'parts'
-        ELSE 'behaviour' END);
+        ELSE 'behaviour' END)
+        -- A parent's check that is NOT VALID can merge with a child's valid one, but not the reverse.
+        + CASE WHEN r->>'contype' = 'c' AND NOT r ? 'convalidated' THEN 20 ELSE 0 END;
 
     FOR round IN 1..900 LOOP
         UPDATE undo_object o SET position = later.position

@@ -47,23 +47,44 @@ fn noted_sql(xid: u64) -> String {
 /// Each transaction drops every so-manyth table, so that a partition and its parent seldom go together.
 const TRANSACTIONS: usize = 24;
 
-/// Returns the objects with a note, or the tables to blame for a refusal.
-fn drop_and_undo(session: &mut Session, tables: &[&String]) -> Result<Vec<String>, Vec<String>> {
+/// For each table, itself and all that inherit from it, which CASCADE takes with it.
+type Families = BTreeMap<String, Vec<String>>;
+
+fn families(session: &mut Session) -> Families {
+    let name = |oid| format!("(pg_identify_object('pg_class'::regclass, {oid}, 0)).identity");
+    let pairs = session.run(&format!(
+        "WITH RECURSIVE family (head, member) AS (
+             SELECT oid, oid FROM pg_class WHERE relkind IN ('r', 'p')
+             UNION SELECT head, inhrelid FROM family JOIN pg_inherits ON inhparent = member)
+         SELECT {}, {} FROM family",
+        name("head"),
+        name("member")
+    ));
+    let mut families = Families::new();
+    for (head, member) in pairs.iter().filter_map(|pair| pair.split_once('|')) {
+        families.entry(head.into()).or_default().push(member.into());
+    }
+    families
+}
+
+/// Returns the objects with a note, or the tables to blame for a refusal: all, if it names none.
+fn drop_and_undo(
+    session: &mut Session,
+    tables: &[&String],
+    family: &Families,
+) -> Result<Vec<String>, Vec<String>> {
     let drops: String =
         tables.iter().map(|table| format!("DROP TABLE IF EXISTS {table} CASCADE;")).collect();
     let xid = session.try_run(&format!("{drops} SELECT pg_current_xact_id()"));
     let result = xid.and_then(|xid| session.try_run(&noted_sql(xid[0].parse().unwrap())));
     result.map_err(|error| {
         let said = format!("{}: {}", error.message, error.detail.unwrap_or_default());
-        println!("{said:.1200}");
-        let is_named =
-            |table: &String| said.split([' ', ':', '\n', '(', ',']).any(|word| word == table);
-        let is_any_named = tables.iter().any(|table| is_named(table));
-        tables
-            .iter()
-            .filter(|table| !is_any_named || is_named(table))
-            .map(|&table| table.clone())
-            .collect()
+        println!("{said:.400}");
+        let is_named = |table: &str| said.split([' ', ':', '\n']).any(|word| word == table);
+        let is_blamed = |table: &String| family[table].iter().any(|member| is_named(member));
+        let is_any_blamed = tables.iter().any(|table| is_blamed(table));
+        let blamed = tables.iter().filter(|table| !is_any_blamed || is_blamed(table));
+        blamed.map(|&table| table.clone()).collect()
     })
 }
 
@@ -75,25 +96,18 @@ fn each_of_core_s_tables_is_dropped_and_undone() {
     let db = start();
     let before = dump(&db, "regression");
     let all = fresh_copy(&db).run(TABLES);
+    let family = families(&mut db.connect_to("regression"));
     let mut refused = Vec::new();
     loop {
         let (mut session, mut noted, refused_before) = (fresh_copy(&db), Vec::new(), refused.len());
-        for first in 0..TRANSACTIONS {
+        let mut first = 0;
+        while first < TRANSACTIONS {
             let tables = all.iter().skip(first).step_by(TRANSACTIONS);
             let tables: Vec<_> = tables.filter(|table| !refused.contains(*table)).collect();
-            match drop_and_undo(&mut session, &tables) {
-                Ok(objects) => noted.extend(objects),
-                // The cause may be something that CASCADE took, so each is tried alone.
-                Err(blamed) if blamed.len() == tables.len() => {
-                    let refused_so_far = refused.len();
-                    session = fresh_copy(&db);
-                    for table in tables {
-                        refused.extend(
-                            drop_and_undo(&mut session, &[table]).err().unwrap_or_default(),
-                        );
-                    }
-                    assert!(refused.len() > refused_so_far, "they are refused only together");
-                    session = fresh_copy(&db);
+            match drop_and_undo(&mut session, &tables, &family) {
+                Ok(objects) => {
+                    noted.extend(objects);
+                    first += 1;
                 }
                 Err(blamed) => {
                     refused.extend(blamed);
