@@ -35,12 +35,21 @@ CREATE FUNCTION pg_temp.undo_sequence_options(s jsonb) RETURNS text LANGUAGE sql
                   s->'seqmin', s->'seqmax', s->'seqstart', s->'seqcache', CASE WHEN NOT s ? 'seqcycle' THEN 'NO ' END)
 $$;
 
+-- Whether a parent, dropped or not, generates the column of this name.
+CREATE FUNCTION pg_temp.undo_is_generated_above(o pg_temp.undo_object, column_name text) RETURNS bool LANGUAGE sql STABLE AS $$
+    SELECT EXISTS (
+        SELECT FROM jsonb_array_elements_text(o.doc->'parents') parent
+        WHERE EXISTS (SELECT FROM pg_attribute WHERE attrelid = parent::oid AND attname = column_name::name AND attgenerated <> '')
+           OR EXISTS (SELECT FROM undo_object p, pg_temp.undo_columns(p.doc) c
+                      WHERE p.oid = parent::oid AND c.name = column_name AND c.c ? 'attgenerated'))
+$$;
+
 CREATE FUNCTION pg_temp.undo_create_table(o pg_temp.undo_object) RETURNS text LANGUAGE sql STABLE AS $$
     SELECT format('CREATE %sTABLE %s (%s)', CASE o.r->>'relpersistence' WHEN 'u' THEN 'UNLOGGED ' END, o.identity,
         string_agg(concat(
             quote_ident(name), ' ', c->>'type', ' COLLATE ' || (c->>'collation'),
             -- A child gets its parent's expression, and in 15 may not repeat it.
-            CASE WHEN c ? 'attgenerated' AND NOT (pg_temp.undo_is_child(o) AND c->>'attinhcount' <> '0'
+            CASE WHEN c ? 'attgenerated' AND NOT (pg_temp.undo_is_child(o) AND pg_temp.undo_is_generated_above(o, name)
                                                  AND current_setting('server_version_num')::int < 160000)
             THEN format(' GENERATED ALWAYS AS (%s) %s',
                 (SELECT g.doc->>'definition' FROM undo_object g WHERE g.holder = o.oid AND (g.r->>'adnum')::int = attnum),

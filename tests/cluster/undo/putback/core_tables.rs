@@ -47,7 +47,7 @@ fn noted_sql(xid: u64) -> String {
 /// Each transaction drops every so-manyth table, so that a partition and its parent seldom go together.
 const TRANSACTIONS: usize = 24;
 
-/// For each table, itself and all that inherit from it, which CASCADE takes with it.
+/// For each table, itself, all that inherit from it and their indexes, which CASCADE takes with it.
 type Families = BTreeMap<String, Vec<String>>;
 
 fn families(session: &mut Session) -> Families {
@@ -55,7 +55,9 @@ fn families(session: &mut Session) -> Families {
     let pairs = session.run(&format!(
         "WITH RECURSIVE family (head, member) AS (
              SELECT oid, oid FROM pg_class WHERE relkind IN ('r', 'p')
-             UNION SELECT head, inhrelid FROM family JOIN pg_inherits ON inhparent = member)
+             UNION SELECT head, inhrelid FROM family JOIN (
+                 SELECT inhparent, inhrelid FROM pg_inherits UNION ALL SELECT indrelid, indexrelid FROM pg_index
+             ) parts ON inhparent = member)
          SELECT {}, {} FROM family",
         name("head"),
         name("member")
@@ -80,7 +82,10 @@ fn drop_and_undo(
     result.map_err(|error| {
         let said = format!("{}: {}", error.message, error.detail.unwrap_or_default());
         println!("{said:.400}");
-        let is_named = |table: &str| said.split([' ', ':', '\n']).any(|word| word == table);
+        let is_named = |table: &str| {
+            said.split([' ', ':', '\n'])
+                .any(|word| word == table || word.starts_with(&format!("{table}.")))
+        };
         let is_blamed = |table: &String| family[table].iter().any(|member| is_named(member));
         let is_any_blamed = tables.iter().any(|table| is_blamed(table));
         let blamed = tables.iter().filter(|table| !is_any_blamed || is_blamed(table));
@@ -109,6 +114,7 @@ fn each_of_core_s_tables_is_dropped_and_undone() {
                     noted.extend(objects);
                     first += 1;
                 }
+                Err(blamed) if blamed.is_empty() => first += 1,
                 Err(blamed) => {
                     refused.extend(blamed);
                     session = fresh_copy(&db);
