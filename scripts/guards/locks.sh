@@ -25,3 +25,5 @@ guard locks::replay::a_shutdown_and_a_promotion_end_the_wait \
     src/locks/replay.rs 'IsPromoteSignaled() || pg_sys::PromoteIsTriggered()' 'false'
 guard locks::timing::a_new_key_locks_the_partitions_as_in_stock_and_waits_for_their_writers_outside_the_queue \
     src/locks/plan/alter.rs 'if compat::ADD_CONSTRAINT_LOCKS_DESCENDANTS' 'if true'
+guard locks::timing::attaching_a_table_that_has_the_foreign_key_lets_readers_of_the_referenced_table_pass \
+    src/locks/plan/attach.rs 'watch_adopted_keys(plan, parent, &table);' ''
