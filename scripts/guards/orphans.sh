@@ -29,6 +29,8 @@ guard "$deleting" src/orphans/rule.rs 'transactions::wait_for_pending_deletes();
 # 7
 guard "$deleting" src/orphans/rule.rs 'strike_locator(suspects, grave.locator, Alibi::Grave);' ''
 guard "$deleting" src/orphans/rule.rs 'strike_changed(suspects)?;' ''
+guard orphans::freeing::an_orphan_that_a_checkpoint_writes_meanwhile_is_not_left_out_in_silence \
+    src/orphans/rule.rs 'suspects.strike(number, Alibi::Written);' '_ = number;'
 # 8
 guard "$preconditions" src/orphans/catalogs.rs 'lost = Some(column.attrelid);' ''
 guard "$preconditions" src/orphans/catalogs.rs 'if missing.is_empty() {' 'if true {'

@@ -30,6 +30,12 @@ pub fn orphans(call: Call, prepared_drops: PreparedDrops) -> Result<Datum, Repor
     let timeout = call.interval_argument();
     let mut suspects = rule::gather(c"lazy_drop.orphans()", |_| true)?;
     rule::confirm(&mut suspects, timeout, prepared_drops)?;
+    if suspects.any_was_written() {
+        Report::new("the list of orphans may be incomplete, because some files were being written")
+            .detail("A checkpoint still writes an orphan's buffers, as it does after a promotion.")
+            .hint("Run CHECKPOINT, and try again.")
+            .notice();
+    }
     let mut rows = call.rows();
     for orphan in suspects.remaining() {
         process::check_for_interrupts();
@@ -140,6 +146,7 @@ fn reason_to_refuse(number: u32, suspects: &Suspects) -> Option<Vec<u8>> {
         Some(Alibi::PreparedDrop) => "a prepared transaction has dropped it, and it will be freed",
         Some(Alibi::Grave) => "it has been dropped, and is being freed",
         Some(Alibi::Changed) => "its files have just changed",
+        Some(Alibi::Written) => "its files have just been written; run CHECKPOINT and try again",
         None if suspects.with_number(number).any(|storage| storage.obstacle().is_none()) => {
             return None;
         }

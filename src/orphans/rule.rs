@@ -126,15 +126,22 @@ fn strike_locator(suspects: &mut Suspects, locator: Locator, alibi: Alibi) {
 }
 
 fn strike_changed(suspects: &mut Suspects) -> Result<(), Report> {
-    let mut changed = Vec::new();
+    let (mut changed, mut written) = (Vec::new(), Vec::new());
     for file in suspects.remaining().flat_map(Storage::files) {
         process::check_for_interrupts();
-        if FileState::read(&file.name.path())? != Some(file.state) {
-            changed.try_push(file.name.number).or_raise();
+        match FileState::read(&file.name.path())? {
+            Some(now) if now == file.state => {}
+            Some(now) if now.bytes == file.state.bytes => {
+                written.try_push(file.name.number).or_raise()
+            }
+            _ => changed.try_push(file.name.number).or_raise(),
         }
     }
     for number in changed {
         suspects.strike(number, Alibi::Changed);
+    }
+    for number in written {
+        suspects.strike(number, Alibi::Written);
     }
     Ok(())
 }

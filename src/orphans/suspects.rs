@@ -19,7 +19,11 @@ pub enum Alibi {
     /// `defer_prepared` is going to delete it.
     PreparedDrop,
     Grave,
+    /// One of its files has gone, or has another size.
     Changed,
+    /// Its files have only been written. That may be a checkpoint's writing of an orphan's buffers, but
+    /// it looks the same when a new relation has got the number and has reached the same size.
+    Written,
 }
 
 pub struct Suspect {
@@ -65,6 +69,11 @@ impl Suspects {
 
     pub fn are_all_struck(&self) -> bool {
         self.remaining().next().is_none()
+    }
+
+    /// Whether an orphan may have been struck for no more than having been written.
+    pub fn any_was_written(&self) -> bool {
+        self.0.iter().any(|file| matches!(file.alibi, Some(Alibi::Written)))
     }
 
     /// All that was listed under this number, struck or not.

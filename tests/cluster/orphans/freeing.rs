@@ -1,5 +1,7 @@
 //! What real crashes leave is found, and freed on the primary and its standbys.
 
+use std::process::Stdio;
+
 use harness::{Cluster, Tolerate};
 
 use super::*;
@@ -82,6 +84,32 @@ fn a_load_that_was_killed_is_freed_at_the_pace_and_on_standbys() {
         standby.check_log(IN_PLACE);
     }
     db.check();
+}
+
+#[test]
+fn an_orphan_that_a_checkpoint_writes_meanwhile_is_not_left_out_in_silence() {
+    let db = cluster().start();
+    // Nothing but the test's own CHECKPOINT writes the orphan's buffers for a long time.
+    let standby = cluster()
+        .set("bgwriter_lru_maxpages", 0)
+        .set("checkpoint_timeout", "1d")
+        .set("shared_buffers", "64MB")
+        .standby_of(&db);
+    let paths = crash_a_load(&db, &[&standby], &[""]);
+    standby.promote();
+
+    let listed = standby.stop_at("orphans_listed");
+    let mut psql = standby.client("psql");
+    psql.args(["-XAtc", PATHS]).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let psql = psql.spawn().unwrap();
+    listed.reached();
+    standby.run("CHECKPOINT");
+    listed.release();
+    let output = psql.wait_with_output().unwrap();
+    assert_eq!(String::from_utf8(output.stdout).unwrap(), "");
+    let said = String::from_utf8(output.stderr).unwrap();
+    assert!(said.contains("may be incomplete") && said.contains("CHECKPOINT"), "{said:?}");
+    assert_eq!(standby.connect().run(PATHS), paths);
 }
 
 #[test]
