@@ -18,4 +18,6 @@ guard temp_tables::a_commit_cancelled_in_mid_truncation_is_made_up_for src/trunc
 guard vacuum::a_vacuum_that_is_interrupted_has_stock_s_error_and_leaves_the_dead_rows_counted \
     src/truncate/tail/vacuum.rs 'recounted.take_back(&table);' 'let _ = recounted;'
 guard vacuum::a_cancel_between_two_slices_leaves_relpages_right src/truncate/tail/cut.rs \
-    'cancel::is_pending().then_some(holdoff)' '{ drop(holdoff); process::check_for_interrupts() }'
+    'cancel::is_pending().then_some(holdoff)' '{ drop(holdoff); process::check_for_interrupts(); None::<()> }'
+guard vacuum::a_cancel_does_not_wait_for_a_transaction_that_has_updated_the_table_s_row \
+    src/truncate/tail/cut.rs '!heap.row_is_being_updated()' 'true'

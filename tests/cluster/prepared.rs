@@ -145,6 +145,8 @@ fn an_error_does_not_fail_the_commit_and_the_next_one_makes_up_for_it() {
 fn check_with_orphans(db: &Cluster, orphans: &[String]) {
     assert_survivor(&mut db.connect());
     db.drain();
+    // An orphan is not listed while the checkpoint after a promotion is writing its buffers.
+    db.run("CHECKPOINT");
     assert_eq!(db.connect().run("SELECT path FROM lazy_drop.orphans()"), orphans);
     db.check_with(Tolerate { orphans, warnings: &[LOST], empty_files: true });
 }

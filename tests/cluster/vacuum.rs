@@ -264,6 +264,24 @@ fn a_cancel_between_two_slices_leaves_relpages_right() {
 }
 
 #[test]
+fn a_cancel_does_not_wait_for_a_transaction_that_has_updated_the_table_s_row() {
+    let db = with_tail(Cluster::lazy(), 100);
+    db.run("VACUUM (TRUNCATE off) survivor");
+    let cut = db.stop_at("trim_cut");
+    let running = db.connect().spawn(VACUUM);
+    let pid = cut.reached();
+    // As a GRANT does, which takes no lock on the table before PostgreSQL 18.
+    let mut updater = db.connect();
+    updater.run("BEGIN; UPDATE pg_class SET relacl = relacl WHERE relname = 'survivor'");
+    db.run(&format!("SELECT pg_cancel_backend({pid})"));
+    cut.release();
+    harness::wait_until("the cancel takes effect", || running.is_finished());
+    assert_eq!(running.finish().unwrap_err().code, "57014");
+    updater.run("COMMIT");
+    db.check();
+}
+
+#[test]
 fn rows_that_arrive_before_the_lock_are_kept() {
     // Into the empty tail, and past its end: then nothing is cut, although all of it is empty.
     for (insert, size, rows) in [(fill_sql("survivor", 5), 105, 105), (tail_sql(21), 121, 100)] {

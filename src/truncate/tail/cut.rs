@@ -57,9 +57,12 @@ impl Unrecorded {
     /// Records the size, and then raises the error of a cancel that has come meanwhile.
     pub fn record(self, heap: &Heap) -> Attempt {
         if let Some(holdoff) = self.holdoff {
-            // Unless a cancel is waiting already, a wait for that row can be cancelled as usual.
-            let _holdoff = cancel::is_pending().then_some(holdoff);
-            heap.record_size(self.attempt.new_size);
+            // Unless a cancel is waiting already, a wait for that row can be cancelled as usual. If one
+            // is, nothing could end such a wait, and a stale size is the lesser harm.
+            let holdoff = cancel::is_pending().then_some(holdoff);
+            if holdoff.is_none() || !heap.row_is_being_updated() {
+                heap.record_size(self.attempt.new_size);
+            }
         }
         process::check_for_interrupts();
         self.attempt

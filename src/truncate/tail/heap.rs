@@ -8,6 +8,7 @@ use pgrx::pg_sys::{self, BlockNumber, ForkNumber, ItemIdData, PageHeaderData};
 
 use crate::pg::access::relation::Relation;
 use crate::pg::access::xlog;
+use crate::pg::catalog::indexing::CLASS_BY_OID;
 use crate::pg::compat;
 use crate::pg::utils::process;
 
@@ -85,6 +86,17 @@ impl<'a> Heap<'a> {
         if persistence == pg_sys::RELPERSISTENCE_PERMANENT {
             xlog::flush(xlog::end());
         }
+    }
+
+    /// Whether [`Self::record_size`] might have to wait for another transaction, such as a GRANT's.
+    pub fn row_is_being_updated(&self) -> bool {
+        let updated = CLASS_BY_OID.scan([self.relation.oid()], |row| {
+            // SAFETY: the scan stands on the row. Its test of visibility has set the hint bit if the
+            // last transaction to update the row has aborted.
+            let flags = u32::from(unsafe { (*(*row.tuple).t_data).t_infomask });
+            (flags & (pg_sys::HEAP_XMAX_INVALID | pg_sys::HEAP_XMAX_LOCK_ONLY) == 0).then_some(())
+        });
+        !updated.is_empty()
     }
 
     /// Records a new size in pg_class. The caller holds SHARE UPDATE EXCLUSIVE.
