@@ -248,6 +248,10 @@ impl Client {
 
 /// Reads the clients' tables and holds their locks for a moment, so that others have to wait.
 pub fn read_at_random(mut session: Session, mut random: Rng, clients: usize, stop: &AtomicBool) {
+    // A prepared transaction whose client is cut off keeps its locks until after the round.
+    if let Err(error) = despite_cancels(&mut session, "SET lock_timeout = '1s'") {
+        return assert!(is_disconnect(&error), "{error:?}");
+    }
     while !stop.load(Relaxed) {
         let (table, milliseconds) = (table_of(random.usize(..clients)), random.u8(..40));
         let sql = format!(
@@ -256,9 +260,10 @@ pub fn read_at_random(mut session: Session, mut random: Rng, clients: usize, sto
         match session.try_run(&sql) {
             Ok(answer) => assert_eq!(answer[0], "0", "{table} has damaged rows"),
             Err(error) if is_disconnect(&error) => return,
-            // The table does not exist just now, or the query conflicts with replay.
+            // The table is missing or locked just now, or the query conflicts with replay.
             Err(error)
-                if is_cancel(&error) || ["42P01", "40001", "40P01"].contains(&&*error.code) => {}
+                if is_cancel(&error)
+                    || ["42P01", "55P03", "40001", "40P01"].contains(&&*error.code) => {}
             Err(error) => panic!("{sql}\nfailed: {error:?}"),
         }
     }
