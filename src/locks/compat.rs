@@ -86,3 +86,6 @@ pub fn handle_startup_interrupts() {
     // SAFETY: only the startup process calls this, before it has begun to apply a record.
     unsafe { pg_guard_ffi_boundary(|| HandleStartupProcInterrupts()) }
 }
+
+/// `Anum_pg_constraint_confrelid`. 18 has one more column before it.
+pub const CONFRELID: i16 = if cfg!(feature = "pg18") { 13 } else { 12 };

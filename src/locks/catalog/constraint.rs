@@ -6,14 +6,13 @@ use pgrx::pg_sys::Oid;
 use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 
 use super::dependency::Address;
+use crate::locks::compat::CONFRELID;
 use crate::locks::fallible;
 use crate::pg::access::genam::{CatalogIndex, NO_INDEX, Row};
 use crate::pg::catalog::indexing::{CONSTRAINT_BY_OID, PG_CONSTRAINT};
 use crate::pg::catalog::pg_class::Class;
 use crate::pg::storage::lmgr::Object;
 
-/// `Anum_pg_constraint_confrelid`. 18 has one more column before it.
-const CONFRELID: i16 = if cfg!(feature = "pg18") { 13 } else { 12 };
 /// No index has `confrelid`, so this reads the whole catalog, in its physical order.
 const CONSTRAINT_BY_REFERENCED: CatalogIndex<1> =
     CatalogIndex { catalog: PG_CONSTRAINT, index: NO_INDEX, columns: [CONFRELID] };
