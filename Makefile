@@ -2,7 +2,7 @@
 # The other targets run a script that installs what is missing first; they take PG=15..18 or
 # PG_CONFIG, and pass ARGS on.
 
-SCRIPTED = demo test test-core test-guards test-minors test-packages soak bench deb dist image
+SCRIPTED = demo test test-core test-guards test-minors test-packages test-undo soak bench deb dist image
 
 ifneq ($(filter $(SCRIPTED),$(MAKECMDGOALS)),)
 
@@ -54,7 +54,7 @@ cargo = PGRX_PG_CONFIG_PATH='$(or $(wildcard $(bindir)/pg_config),$(abspath $(PG
 	$(CARGO) $(1) --release --locked --no-default-features --features 'pg$(PG_MAJOR) $(FEATURES)' \
 	$(if $(filter fault_points,$(FEATURES)),$(CHECKS))
 
-$(LIBRARY): Cargo.toml Cargo.lock build.rs $(shell find src crates -name '*.rs' -o -name Cargo.toml)
+$(LIBRARY): Cargo.toml Cargo.lock build.rs $(shell find src crates -name '*.rs' -o -name '*.sql' -o -name Cargo.toml)
 	$(call cargo,build)
 	mkdir -p '$(@D)'
 	cp '$(CARGO_TARGET_DIR)/release/liblazy_drop.so' '$@'

@@ -50,6 +50,29 @@ unpack_packages() {
     done
 }
 
+# Unpacks upstream's archive, since Debian's patches hard-code the system's library folder. apt runs
+# with lists of its own, so the system's sources stay as they are.
+fetch_postgres_source() {
+    local major=$1 root=$2 mirror suite apt=$2/apt
+    case $major in
+    15) suite=bookworm ;;
+    17) suite=trixie ;;
+    18) suite=forky ;;
+    *) die "Debian has the source of PostgreSQL 15, 17 and 18, not $major" ;;
+    esac
+    # shellcheck disable=SC2016 # apt expands it
+    mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p)
+    [[ -n $mirror ]] || die "no Debian mirror is known; run apt-get update"
+    mkdir -p "$apt/lists/partial" "$root/source"
+    echo "deb-src [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror $suite main" \
+        >"$apt/sources.list"
+    local options=(-qq -o Dir::Etc::sourcelist="$apt/sources.list" -o Dir::Etc::sourceparts=-
+        -o Dir::State::lists="$apt/lists" -o Dir::Cache="$apt" -o APT::Sandbox::User="$(id -un)")
+    apt-get "${options[@]}" update
+    (cd "$apt" && apt-get "${options[@]}" source --download-only "postgresql-$major")
+    tar -C "$root/source" --strip-components=1 --no-same-owner -xf "$apt"/*.orig.tar.*
+}
+
 need_build_tools() {
     command -v cargo >/dev/null || die "cargo was not found; install Rust from https://rustup.rs"
     need_packages build-essential libclang-dev

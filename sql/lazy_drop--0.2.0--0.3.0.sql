@@ -38,3 +38,24 @@ REVOKE ALL ON FUNCTION lazy_drop.kept_by_database_rows(), lazy_drop.keep_longer(
 FROM PUBLIC;
 GRANT EXECUTE ON FUNCTION lazy_drop.kept_by_database_rows() TO pg_monitor;
 GRANT SELECT ON lazy_drop.kept_by_database TO pg_monitor;
+
+-- These check for themselves that the caller is a superuser.
+CREATE FUNCTION lazy_drop.undo(
+    xid xid8, new_rows text DEFAULT 'keep', skip text[] DEFAULT '{}',
+    OUT object text,
+    OUT outcome text,
+    OUT rows bigint,
+    OUT note text)
+RETURNS SETOF record ROWS 100
+AS 'MODULE_PATHNAME', 'lazy_drop_undo' LANGUAGE c;
+
+CREATE FUNCTION lazy_drop.undo_plan(
+    xid xid8, new_rows text DEFAULT 'keep', skip text[] DEFAULT '{}',
+    OUT object text,
+    OUT statement text,
+    OUT problem text)
+RETURNS SETOF record ROWS 100
+AS 'MODULE_PATHNAME', 'lazy_drop_undo_plan' LANGUAGE c;
+
+REVOKE ALL ON FUNCTION lazy_drop.undo(xid8, text, text[]), lazy_drop.undo_plan(xid8, text, text[])
+FROM PUBLIC;

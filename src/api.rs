@@ -36,3 +36,9 @@ fn orphans(call: Call) -> Result<Datum, Report> {
 fn reclaim(call: Call) -> Result<Datum, Report> {
     crate::orphans::reclaim(call, crate::drop::for_each_remembered, crate::drop::adopt_label)
 }
+sql_function!("lazy_drop_undo" => crate::undo::undo);
+sql_function!("lazy_drop_undo_plan" => crate::undo::undo_plan);
+sql_function!("lazy_drop_undo_definition" => crate::undo::primitives::definition);
+sql_function!("lazy_drop_undo_kept_columns" => crate::undo::primitives::kept_columns);
+sql_function!("lazy_drop_undo_require_room" => crate::undo::primitives::require_room);
+sql_function!("lazy_drop_undo_execute" => crate::undo::primitives::execute);

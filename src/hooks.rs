@@ -184,12 +184,16 @@ unsafe extern "C-unwind" fn on_access(
         if let Some(next) = next().access {
             next(access, catalog, object, column, argument);
         }
+        let mut flags = 0;
+        if access == OAT_DROP {
+            flags = (*argument.cast::<pg_sys::ObjectAccessDrop>()).dropflags as u32;
+            send(Event::ObjectDropped { catalog, id: object, column, flags });
+        }
         #[allow(non_upper_case_globals)]
         send(match (access, catalog, column) {
             (OAT_POST_CREATE, RelationRelationId, 0) => Event::RelationCreated(object),
             (OAT_POST_ALTER, RelationRelationId, 0) => Event::RelationAltered(object),
             (OAT_DROP, RelationRelationId, 0) => {
-                let flags = (*argument.cast::<pg_sys::ObjectAccessDrop>()).dropflags as u32;
                 let is_internal = flags & pg_sys::PERFORM_DELETION_INTERNAL != 0;
                 Event::RelationDropped { relation: object, is_internal }
             }

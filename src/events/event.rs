@@ -28,6 +28,13 @@ pub enum Event {
         relation: Oid,
         is_internal: bool,
     },
+    /// Comes before each of the other events of a drop. `column` is 0 for a whole object.
+    ObjectDropped {
+        catalog: Oid,
+        id: Oid,
+        column: i32,
+        flags: u32,
+    },
     /// A column, a type, or any other object that has no event of its own.
     OtherDropped,
     DatabaseCreated(Oid),

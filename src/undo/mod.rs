@@ -2,7 +2,8 @@
 //!
 //! The backend describes a table before its commit (`describe`), its files are moved (`put_aside`),
 //! the worker publishes them and later gives them up (`keeper`), and `restore` reads them, under a pin
-//! (`pins`). The folder is the only lasting record (`folder`).
+//! (`pins`). The folder is the only lasting record (`folder`). Beside the rows lie the definitions of all
+//! that their transaction dropped (`record`), with which `undo` puts it all back (`putback`).
 
 mod board;
 mod claimant;
@@ -17,6 +18,8 @@ mod multixact;
 mod pins;
 mod purging;
 mod put_aside;
+mod putback;
+mod record;
 mod restore;
 mod room;
 mod settings;
@@ -27,6 +30,7 @@ mod write_buffer;
 pub use self::extending::keep_longer;
 pub use self::full_disks::note_full_disk;
 pub use self::purging::purge;
+pub use self::putback::{primitives, undo, undo_plan};
 pub use self::restore::{restore, restore_many};
 pub use self::views::{kept_by_database_rows, kept_rows};
 use crate::events::event::Event;
@@ -39,10 +43,14 @@ pub fn install() {
 
 #[inline(always)]
 pub fn on(event: Event) {
+    if record::is_running() {
+        return;
+    }
     folder::on(event);
     board::on(event);
     full_disks::on(event);
     pins::on(event);
+    record::on(event);
     describe::on(event);
     purging::on(event);
     match event {

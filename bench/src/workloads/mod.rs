@@ -16,6 +16,7 @@ mod orphans;
 mod replay;
 mod tails;
 mod undo;
+mod undo_xid;
 mod worker;
 
 use crate::lab::Lab;
@@ -79,6 +80,7 @@ const ALL: &[Workload] = &[
     ),
     workload("drop-database", "DROP DATABASE", big_tables::drop_database),
     workload("undo", "Keeping and restoring", undo::run),
+    workload("undo-xid", "Recording definitions, and undoing a transaction", undo_xid::run),
     workload("orphans", "Finding and freeing orphans", orphans::run),
     workload("describe", "Keeping many partitions", describing::run),
     workload("on-commit", "ON COMMIT DELETE ROWS", in_place::on_commit),

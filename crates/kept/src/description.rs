@@ -42,6 +42,9 @@ pub struct Description {
     /// The length of the lines that follow with the columns and their types. Format 1 has none.
     #[serde(default)]
     pub row_type_bytes: u32,
+    /// The length of the piece of its transaction's [`crate::definitions`] that follows those, if any.
+    #[serde(default)]
+    pub definitions_bytes: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

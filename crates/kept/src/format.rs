@@ -3,7 +3,8 @@
 //! 1. the [`Description`];
 //! 2. one [`DataType`], for each type that the table uses;
 //! 3. the [`Columns`];
-//! 4. the [`Seal`], once the table is published.
+//! 4. in some files, a piece of the [`crate::definitions`], which takes many lines;
+//! 5. the [`Seal`], once the table is published.
 //!
 //! Format 1 has only the first and the last, and its columns are in the first.
 
@@ -18,9 +19,9 @@ const HEADING: &str = "lazy_drop kept table, format ";
 const VERSION: u32 = 2;
 /// No longer file is written or parsed, which bounds the parser's time and memory.
 pub const LONGEST_FILE: usize = 16 << 20;
-/// The most that the types and columns may take. The rest is for the description, and for a seal of
-/// 32 TB of heap and as much of TOAST, in segments of 1 GB.
-pub const LONGEST_ROW_TYPE: usize = LONGEST_FILE - (5 << 20);
+/// The most that the types and columns may take. The rest is for the description, the definitions, and
+/// a seal of 32 TB of heap and as much of TOAST, in segments of 1 GB.
+pub const LONGEST_ROW_TYPE: usize = LONGEST_FILE - (5 << 20) - crate::definitions::LONGEST_SECTION;
 
 /// The beginning of the file. The dropping transaction adds [`Description::row_type_bytes`] to it.
 pub fn begin(description: &Description) -> std::result::Result<Vec<u8>, OutOfMemory> {
@@ -52,11 +53,18 @@ pub fn description(file: &[u8]) -> Result<Description> {
 /// The description, and the length of the file before its seal.
 pub fn head(file: &[u8]) -> Result<(Description, usize)> {
     let parts = Parts::of(file)?;
-    let (_, seal) = parts.row_type_and_seal()?;
+    let (_, seal) = parts.contents_and_seal()?;
     Ok((parts.description, file.len() - seal.len()))
 }
 
-/// All that a published file holds.
+/// Empty if the file has no piece of them.
+pub fn definitions(file: &[u8]) -> Result<&[u8]> {
+    let parts = Parts::of(file)?;
+    let (before, _) = parts.contents_and_seal()?;
+    Ok(&before[parts.description.row_type_bytes as usize..])
+}
+
+/// All that a restore needs of a published file.
 #[derive(Debug)]
 pub struct Published {
     pub description: Description,
@@ -72,7 +80,8 @@ pub enum StoredColumns {
 
 pub fn published(file: &[u8]) -> Result<Published> {
     let parts = Parts::of(file)?;
-    let (row_type, mut rest) = parts.row_type_and_seal()?;
+    let (contents, mut rest) = parts.contents_and_seal()?;
+    let row_type = &contents[..parts.description.row_type_bytes as usize];
     let Parts { version, description, first_line, .. } = parts;
     let seal: Seal = line::parse(line::take(&mut rest)?)?;
     ensure(rest.is_empty(), "the description goes on past its end")?;
@@ -118,8 +127,10 @@ impl<'a> Parts<'a> {
         Ok(Self { version, description: line::parse(first_line)?, first_line, rest })
     }
 
-    fn row_type_and_seal(&self) -> Result<(&'a [u8], &'a [u8])> {
-        let parts = self.rest.split_at_checked(self.description.row_type_bytes as usize);
+    fn contents_and_seal(&self) -> Result<(&'a [u8], &'a [u8])> {
+        let parts = self.rest.split_at_checked(
+            self.description.row_type_bytes as usize + self.description.definitions_bytes as usize,
+        );
         parts.ok_or(Unreadable::Damaged("the description is cut short"))
     }
 }

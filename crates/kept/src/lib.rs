@@ -8,6 +8,7 @@
 
 pub mod array;
 pub mod data_type;
+pub mod definitions;
 pub mod description;
 pub mod format;
 pub mod history;

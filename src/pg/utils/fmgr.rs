@@ -167,6 +167,20 @@ pub struct Rows {
 }
 
 impl Rows {
+    /// Adds a row of a query, whose columns must have the declared types.
+    ///
+    /// # Safety
+    /// `row` must have this descriptor.
+    pub unsafe fn add_tuple(&mut self, row: pg_sys::HeapTuple, descriptor: pg_sys::TupleDesc) {
+        // SAFETY: by the caller's promise, and the store copies the row.
+        unsafe {
+            let columns = pgrx::PgTupleDesc::from_pg_unchecked(descriptor);
+            let declared = self.columns.iter().map(|(_, data_type)| *data_type);
+            assert!(declared.eq(columns.iter().map(|column| column.atttypid)), "{MISDECLARED}");
+            pg_sys::tuplestore_puttuple((*self.result).setResult, row);
+        }
+    }
+
     /// Adds a row. The script of an older version may declare only some of its columns.
     pub fn add(&mut self, row: &[(&str, Value)]) {
         let find = |(name, kind): &(Vec<u8>, Oid)| {

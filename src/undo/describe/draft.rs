@@ -98,6 +98,7 @@ impl Draft {
             toast: toast.as_ref().map(heap_of),
             other_rows,
             row_type_bytes: row_type_bytes as u32,
+            definitions_bytes: 0,
         };
         Ok(Self {
             description,
@@ -131,9 +132,14 @@ impl Draft {
     }
 
     /// The contents of the description's file.
-    pub fn file(&self) -> Result<Vec<u8>, OutOfMemory> {
-        let mut file = format::begin(&self.description)?;
+    pub fn file(&self, definitions: &[u8]) -> Result<Vec<u8>, OutOfMemory> {
+        let mut file = format::begin(&Description {
+            definitions_bytes: definitions.len() as u32,
+            ..self.description.clone()
+        })?;
         lines::append_to(&mut file, &self.row_type.lines)?;
+        memory::try_reserve(|| file.try_reserve_exact(definitions.len()))?;
+        file.extend_from_slice(definitions);
         Ok(file)
     }
 }

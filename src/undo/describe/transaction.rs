@@ -29,6 +29,7 @@ use crate::pg::utils::elog::{Report, contain};
 use crate::pg::utils::local::Local;
 use crate::pg::utils::process;
 use crate::undo::folder;
+use crate::undo::record::Shares;
 use crate::undo::settings::keep_for;
 use crate::{fault, settings};
 
@@ -240,10 +241,11 @@ fn write_descriptions() {
     deletes.sort_unstable_by_key(by_number);
     let is_deleted = |heap| deletes.binary_search_by_key(&by_number(&heap), by_number).is_ok();
     let mut warned = FxHashSet::default();
+    let mut shares = Shares::take();
     for Removed { name, draft, .. } in take_removed() {
         match draft {
             Ok(draft) if is_deleted(draft.heap) => {
-                if let Err(why) = write(draft) {
+                if let Err(why) = write(draft, &mut shares) {
                     warning::table_not_kept(&name, &why);
                 }
             }
@@ -257,11 +259,14 @@ fn write_descriptions() {
             }
         }
     }
+    if is_keeping() {
+        shares.warn_if_left_over();
+    }
     fault::point("undo_described");
 }
 
 /// Fails with the reason why the table is not kept.
-fn write(mut draft: Draft) -> Result<(), String> {
+fn write(mut draft: Draft, shares: &mut Shares) -> Result<(), String> {
     draft.complete(folder::new_id());
     let (description, heap) = (&draft.description, draft.heap);
     if let Some(rows) = description.other_rows.filter(|_| description.bytes() == 0) {
@@ -269,10 +274,16 @@ fn write(mut draft: Draft) -> Result<(), String> {
     }
     let files = folder::files(heap.tablespace, heap.database, description.id);
     folder::check_linkable(heap, &files)?;
-    let bytes = make_room().and_then(|()| draft.file()).map_err(|_| NotKept::OUT_OF_MEMORY.0)?;
+    let definitions = shares.next_section();
+    let bytes = make_room()
+        .and_then(|()| draft.file(&definitions))
+        .map_err(|_| NotKept::OUT_OF_MEMORY.0)?;
     if let Err(error) = create(&files, &bytes) {
         _ = fs::remove_file(files.unpublished());
         return Err(format!("\"{}\" could not be written: {error}", files.unpublished().display()));
+    }
+    if !definitions.is_empty() {
+        shares.note_written();
     }
     note_written(&draft, files);
     warn_of_what_is_left_out(&draft);

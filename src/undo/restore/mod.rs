@@ -3,17 +3,17 @@
 //! `kept_table` opens one and checks that the user may read it. `plan` matches its columns with the
 //! types of today. `rows` streams its live rows to a sink, which here is a `new_table`.
 
-mod bytes;
+pub mod bytes;
 mod commit_log;
 mod conversion;
 mod domain_check;
 mod heap_files;
-mod kept_table;
+pub mod kept_table;
 mod look_up;
 mod new_table;
-mod plan;
+pub mod plan;
 mod refusal;
-mod rows;
+pub mod rows;
 mod sorted_file;
 mod toast;
 mod types;

@@ -44,11 +44,18 @@ fn random_damage_is_refused_within_bounds_of_time_and_memory() {
         let damaged = damage(&mut random, bytes, other);
         if damaged != *bytes {
             fs::write(path, damaged).unwrap();
-            let error = session.error(&restore_sql(id));
-            assert!(
-                error.message.starts_with("cannot restore kept table"),
-                "round {round}: {error:?}"
-            );
+            if let Err(error) = session.try_run(&restore_sql(id)) {
+                assert!(
+                    error.message.starts_with("cannot restore kept table"),
+                    "round {round}: {error:?}"
+                );
+            } else {
+                // Damage to the definitions alone costs the undo, but not the rows.
+                assert_eq!(digest(&mut session, "restored"), rows, "round {round}");
+                session.run("SET LOCAL lazy_drop.keep_for = 0; DROP TABLE restored");
+                let undo = "SELECT lazy_drop.undo(xid) FROM lazy_drop.kept";
+                assert_eq!(session.error(undo).code, "XX001", "round {round}");
+            }
             assert_eq!(session.run("SELECT id FROM lazy_drop.kept"), [id.to_string()]);
             fs::write(path, bytes).unwrap();
         }

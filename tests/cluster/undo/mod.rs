@@ -8,6 +8,7 @@ mod fallbacks;
 mod hosts;
 mod keeping;
 mod pins;
+mod putback;
 mod random;
 mod recipes;
 mod restoring;
