@@ -13,3 +13,7 @@ guard undo::putback::refusals::all_problems_are_listed_at_once_and_skip_leaves_t
     'owner <> o.owner AND NOT' 'false AND NOT'
 guard undo::putback::accidents::new_rows_stay_or_are_set_aside_but_never_merge src/undo/putback/sql/rows.sql \
     'WHERE sets_aside AND t.has_rows' 'WHERE false'
+guard undo::putback::refusals::nothing_is_lost_or_merged_in_silence src/undo/putback/sql/run.sql \
+    'PERFORM pg_temp.undo_refuse_referring_rows();' ''
+guard undo::putback::refusals::an_owner_s_code_cannot_take_the_undo_over src/undo/putback/primitives.rs \
+    'spi.run(impostors, &[]) > 0' 'spi.run(impostors, &[]) > 9'

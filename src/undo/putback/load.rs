@@ -18,12 +18,18 @@ const BATCH_BYTES: usize = 512 << 10;
 /// What a tuple store needs for a row beside its values.
 const ROW_OVERHEAD: usize = 48;
 
-/// Returns the sum of the rows that the statement has returned or changed.
-pub fn run(spi: &Spi, table: &KeptTable, plan: &Plan, statement: &CStr) -> Result<u64, Report> {
+#[derive(Default)]
+pub struct Counts {
+    pub read: u64,
+    /// The rows that the statement has returned or changed.
+    pub processed: u64,
+}
+
+pub fn run(spi: &Spi, table: &KeptTable, plan: &Plan, statement: &CStr) -> Result<Counts, Report> {
     let mut batches = Batches::new(spi, plan, statement);
     rows::copy(table, plan, &mut batches)?;
     batches.flush();
-    Ok(batches.processed)
+    Ok(batches.counts)
 }
 
 struct Batches<'a> {
@@ -35,7 +41,7 @@ struct Batches<'a> {
     values: Vec<Datum>,
     nulls: Vec<bool>,
     bytes: usize,
-    processed: u64,
+    counts: Counts,
 }
 
 impl<'a> Batches<'a> {
@@ -73,7 +79,7 @@ impl<'a> Batches<'a> {
             values: vec![Datum::null(); count],
             nulls: vec![true; count],
             bytes: 0,
-            processed: 0,
+            counts: Counts::default(),
         }
     }
 
@@ -81,7 +87,7 @@ impl<'a> Batches<'a> {
         // SAFETY: the relation lives as long as the connection, and no statement is reading it.
         unsafe {
             if !(*self.relation).reldata.is_null() {
-                self.processed += self.spi.run(self.statement, &[]);
+                self.counts.processed += self.spi.run(self.statement, &[]);
                 pg_sys::tuplestore_end(std::mem::take(&mut (*self.relation).reldata).cast());
                 (*self.relation).md.enrtuples = 0.0;
                 fault::point("undo_batch_loaded");
@@ -117,6 +123,7 @@ impl Sink for Batches<'_> {
             );
             relation.md.enrtuples += 1.0;
         }
+        self.counts.read += 1;
         self.bytes += ROW_OVERHEAD;
         if self.bytes >= BATCH_BYTES {
             self.flush();

@@ -4,6 +4,7 @@
 //! They are part of the library and not of the extension, so that a new library can mend an undo after
 //! the accident. `primitives` holds what they cannot do in SQL.
 
+pub mod caller_only;
 mod load;
 mod marker;
 pub mod primitives;
@@ -134,6 +135,7 @@ impl Request {
         let [xid, ..] = self.arguments();
         let ids = spi.bigints(c"SELECT id FROM lazy_drop.kept_rows() WHERE xid = $1", &[xid]);
         let mut recorded = Recorded::read(self.xid, &ids)?;
+        primitives::refuse_impostors(spi)?;
         for script in SCRIPTS {
             spi.run(&std::ffi::CString::new(script).expect("a script holds no zero"), &[]);
         }

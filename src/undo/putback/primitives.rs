@@ -8,8 +8,8 @@ use kept::format::StoredColumns;
 use pgrx::PgSqlErrorCode::ERRCODE_INSUFFICIENT_PRIVILEGE;
 use pgrx::pg_sys::{self, Datum, Oid};
 
-use super::load;
 use super::spi::Spi;
+use super::{caller_only, load};
 use crate::pg::storage::lmgr::Object;
 use crate::pg::utils::elog::Report;
 use crate::pg::utils::fmgr::{Call, SqlType, Text};
@@ -74,10 +74,11 @@ pub fn require_room(call: Call) -> Result<Datum, Report> {
 /// `(role oid, statement text, action text, id bigint) RETURNS bigint`
 ///
 /// Runs a statement as core's maintenance commands run an owner's code, and returns its count of rows.
-/// With an id, the statement may read that table's `kept_rows`.
+/// Without a role it is the caller's. With an id, the statement may read that table's `kept_rows`.
 pub fn execute(call: Call) -> Result<Datum, Report> {
     require_superuser()?;
-    let (role, action) = (oid(&call, 0), call.text(2).unwrap_or_default());
+    let role = call.argument(0, &[pg_sys::OIDOID]).map(|role| Oid::from(role.value() as u32));
+    let action = call.text(2).unwrap_or_default();
     let statement = CString::new(call.text(1).expect("the scripts pass no NULL here"));
     let statement = statement.expect("a text holds no zero");
     let table = call.bigint(3).map(|id| KeptTable::open(Some(id))).transpose()?;
@@ -96,16 +97,46 @@ pub fn execute(call: Call) -> Result<Datum, Report> {
     // SAFETY: after an error, the abort puts the user and the settings back.
     unsafe {
         pg_sys::GetUserIdAndSecContext(&mut user, &mut context);
-        pg_sys::SetUserIdAndSecContext(role, context | (restricted | no_policies) as c_int);
+        pg_sys::SetUserIdAndSecContext(
+            role.unwrap_or(user),
+            context | (restricted | no_policies) as c_int,
+        );
     }
     let spi = Spi::connect();
     let rows = match (&table, &plan) {
-        (Some(table), Some(plan)) => load::run(&spi, table, plan, &statement)?,
+        (Some(table), Some(plan)) => {
+            let counts = load::run(&spi, table, plan, &statement)?;
+            if action == b"load" && counts.processed != counts.read {
+                return Err(Report::new("a trigger or a rule has changed the number of its rows"));
+            }
+            counts.processed
+        }
+        _ if role.is_none() => caller_only::run(|| spi.run(&statement, &[])),
         _ => spi.run(&statement, &[]),
     };
-    spi.finish();
     level.end();
     // SAFETY: puts back what the caller had.
     unsafe { pg_sys::SetUserIdAndSecContext(user, context) };
+    if role.is_some_and(|role| role != user) {
+        refuse_impostors(&spi)?;
+    }
+    spi.finish();
     Ok((rows as i64).into())
+}
+
+/// An owner's code may make temporary functions and types. Core could choose one of those for a call in
+/// the scripts, which would then run it as the superuser.
+pub fn refuse_impostors(spi: &Spi) -> Result<(), Report> {
+    let impostors = c"SELECT FROM (
+            SELECT proowner FROM pg_proc WHERE proname >= 'undo_' AND proname < 'undo`' AND pronamespace = pg_my_temp_schema()
+            UNION ALL
+            SELECT typowner FROM pg_type WHERE typname >= 'undo_' AND typname < 'undo`' AND typnamespace = pg_my_temp_schema()
+        ) own (owner) WHERE pg_get_userbyid(owner) <> current_user";
+    if spi.run(impostors, &[]) > 0 {
+        return Err(Report::new(
+            "another role has a temporary function or type whose name begins with \"undo_\"",
+        )
+        .code(ERRCODE_INSUFFICIENT_PRIVILEGE));
+    }
+    Ok(())
 }

@@ -14,4 +14,4 @@ mod whole;
 
 pub use self::object::definition;
 pub use self::sandbox::is_running;
-pub use self::transaction::{Shares, on};
+pub use self::transaction::{Shares, note_truncated_in_place, on};

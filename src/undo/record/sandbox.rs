@@ -6,6 +6,7 @@ use pgrx::pg_sys::{self, panic::CaughtError};
 use pgrx::{PgSqlErrorCode, PgTryBuilder};
 
 use super::settings::{self, Setting};
+use crate::events::statements;
 use crate::fault;
 use crate::pg::access::xact::Subtransaction;
 use crate::pg::utils::local::Local;
@@ -13,7 +14,7 @@ use crate::pg::utils::process;
 
 static IS_RUNNING: Local<bool> = Local::new(false);
 
-/// The events of its subtransaction are none of the user's.
+/// The end of its subtransaction is nothing to the features: it has changed nothing.
 #[inline(always)]
 pub fn is_running() -> bool {
     IS_RUNNING.with(|is_running| *is_running)
@@ -22,6 +23,10 @@ pub fn is_running() -> bool {
 /// Runs `body` in a subtransaction that is rolled back, and with it all locks, settings and memory.
 /// Returns the message of its error. Only a cancel goes on to the statement, for which it was meant.
 pub fn run<T>(body: impl FnOnce() -> T) -> Result<T, String> {
+    // Core does not expect a subtransaction to be rolled back once COMMIT has begun.
+    if statements::is_ending_block() {
+        return Err("its transaction was ending".into());
+    }
     // SAFETY: reads process-local variables, which raising an ERROR clears.
     let held = unsafe { (pg_sys::InterruptHoldoffCount, pg_sys::QueryCancelHoldoffCount) };
     IS_RUNNING.with(|is_running| *is_running = true);

@@ -62,7 +62,8 @@ impl Transaction {
     fn append(&mut self, subid: SubId, pieces: &[&[u8]]) -> bool {
         let (offset, length) = (self.text.len(), pieces.iter().map(|piece| piece.len()).sum());
         let is_marked = self.marks.last().is_some_and(|mark| mark.subid == subid);
-        let fits = offset + length + UNRECORDED.len() <= definitions::LONGEST
+        let reserve = if pieces == [UNRECORDED] { 0 } else { UNRECORDED.len() };
+        let fits = offset + length + reserve <= definitions::LONGEST
             && memory::try_reserve(|| self.text.try_reserve(length)).is_ok()
             && (is_marked || self.marks.try_push(Mark { subid, offset }).is_ok());
         if fits {
@@ -81,18 +82,21 @@ static TRANSACTION: Local<Transaction> = Local::new(Transaction::NEW);
 #[inline(always)]
 pub fn on(event: Event) {
     match event {
-        Event::ObjectDropped { .. } | Event::TruncateNames(_) if keep_for().is_none() => {
-            note_unrecorded()
-        }
+        Event::ObjectDropped { .. } | Event::TruncateNames(_) if !is_on() => note_unrecorded(),
         Event::ObjectDropped { catalog, id, column, flags } => {
             dropped(Object { catalog, id }, column, flags)
         }
-        Event::StatementEnds if keep_for().is_some() => truncated(),
+        Event::StatementEnds if is_on() => truncated(),
         Event::SubtransactionAborted(subid) => TRANSACTION.with(|all| all.roll_back(subid)),
         Event::BeforeCommit => TRANSACTION.with(|all| all.is_committing = true),
         Event::TransactionOver => TRANSACTION.with(|all| *all = Transaction::NEW),
         _ => {}
     }
+}
+
+#[inline(always)]
+fn is_on() -> bool {
+    keep_for().is_some() && crate::settings::enabled()
 }
 
 fn note_unrecorded() {
@@ -109,10 +113,15 @@ fn dropped(part: Object, column: i32, flags: u32) {
     // Neither a concurrent drop nor an exit can keep a table.
     const CONCURRENT: u32 =
         pg_sys::PERFORM_DELETION_CONCURRENTLY | pg_sys::PERFORM_DELETION_CONCURRENT_LOCK;
-    // SAFETY: reads a process-local variable, and a constant table.
+    // A large object is data, like a deleted row.
+    const PG_LARGEOBJECT: Oid = Oid::from_u32(2613);
+    // SAFETY: reads a process-local variable.
     let is_out_of_reach = unsafe {
         pg_sys::proc_exit_inprogress
-            || matches!(part.catalog, pg_sys::DatabaseRelationId | pg_sys::TableSpaceRelationId)
+            || matches!(
+                part.catalog,
+                pg_sys::DatabaseRelationId | pg_sys::TableSpaceRelationId | PG_LARGEOBJECT
+            )
     };
     if is_out_of_reach || flags & CONCURRENT != 0 || TRANSACTION.with(|all| all.is_committing) {
         return;
@@ -127,6 +136,10 @@ fn dropped(part: Object, column: i32, flags: u32) {
     let whole = if column == 0 { whole::whole_of(part) } else { part };
     if whole == part || !TRANSACTION.with(|all| all.begun.iter().rev().any(|&one| one == whole)) {
         if !whole::is_lasting(whole, 0) {
+            // As by ADD CONSTRAINT ... USING INDEX. A rewrite's old TOAST table is no loss.
+            if whole != part && whole.as_relation().is_none() && whole::is_lasting(part, 0) {
+                add_missed(part, 0, "it had become part of something that the transaction made");
+            }
             return;
         }
         record(whole, column, flags & pg_sys::PERFORM_DELETION_INTERNAL != 0);
@@ -209,7 +222,15 @@ fn add_missed(object: Object, column: i32, why: &str) {
 
 fn truncated() {
     TRANSACTION.with(|all| all.begun.clear());
-    let mut tables = statements::truncated();
+    add_truncated(statements::truncated());
+}
+
+/// For an exclusively locked table whose rows a TRUNCATE is about to discard in place, unkept.
+pub fn note_truncated_in_place(table: Oid) {
+    add_truncated(vec![(table, CatalogAsOf::now())]);
+}
+
+fn add_truncated(mut tables: Vec<(Oid, CatalogAsOf)>) {
     tables.retain(|&(oid, _)| whole::is_lasting(Object::relation(oid), 0));
     if tables.is_empty() {
         return;

@@ -204,6 +204,12 @@ DECLARE
     has_grants bool := o.r ?| '{typowner, proowner, nspowner}' OR o.r->>'relkind' IN ('r', 'p', 'v', 'm', 'S');
     is_identity bool := o.doc->>'is_identity' IS NOT DISTINCT FROM 'true';
 BEGIN
+    -- These fold the constants in a table's checks, or in its partition key.
+    IF o.type = 'table constraint' AND o.r->>'contype' = 'n' OR o.type IN ('trigger', 'index', 'table constraint') AND (
+        EXISTS (SELECT FROM pg_partitioned_table WHERE partrelid = o.holder AND partexprs IS NOT NULL)
+        OR EXISTS (SELECT FROM undo_object WHERE oid = o.holder AND doc->'partitioned' ? 'partexprs')) THEN
+        maker := o.owner;
+    END IF;
     IF o.is_implied THEN
         -- A child's copy may have been valid where its parent's check was not.
         PERFORM pg_temp.undo_add(pg_temp.undo_phase('behaviour'), o.label,
@@ -260,7 +266,7 @@ BEGIN
     WHEN o.doc ? 'index' THEN
         -- ATTACH PARTITION has done this, unless both tables live on.
         PERFORM pg_temp.undo_add(pg_temp.undo_phase('attach') + 1, o.label,
-            format('ALTER INDEX %s ATTACH PARTITION %s', d.identity, o.identity))
+            format('ALTER INDEX %s ATTACH PARTITION %s', d.identity, o.identity), o.owner)
         FROM undo_dependency d WHERE d.n = o.n AND d.kind = 'P' AND o.type = 'index'
           AND EXISTS (SELECT FROM pg_class WHERE oid = o.holder);
     ELSE

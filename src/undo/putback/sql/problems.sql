@@ -32,7 +32,7 @@ DECLARE
     owner oid := coalesce(now#>>'{row,relowner}', now#>>'{row,typowner}', now#>>'{row,proowner}', now#>>'{row,nspowner}')::oid;
 BEGIN
     IF o.doc ? 'missed' OR owner <> o.owner AND NOT pg_temp.undo_is_superuser(owner)
-        AND owner <> 'pg_database_owner'::regrole THEN
+        AND NOT (o.type = 'schema' AND owner = 'pg_database_owner'::regrole) THEN
         RETURN false;
     ELSIF o.fate = 'skipped' OR o.r->>'relkind' IN ('r', 'p', 'S') OR o.type IN ('schema', 'extension') THEN
         RETURN now->>'type' = o.type AND now#>'{row,relkind}' IS NOT DISTINCT FROM o.r->'relkind'
@@ -50,6 +50,12 @@ BEGIN
     UPDATE undo_object o SET fate = 'left',
         note = CASE WHEN o.now IS NULL THEN 'its table was made again without it' ELSE 'it was made again, but differs' END
     FROM undo_object h WHERE h.oid = o.holder AND h.fate = 'exists' AND o.fate = 'create';
+    UPDATE undo_object
+    SET note = 'it now differs in: ' || pg_temp.undo_differences(doc, pg_temp.undo_definition(catalog, now)::jsonb)
+    WHERE fate = 'exists' AND type = 'table';
+    INSERT INTO undo_problem
+    SELECT label, 'it was made again without row-level security' FROM undo_object o JOIN pg_class c ON c.oid = o.now
+    WHERE fate = 'exists' AND type = 'table' AND r ? 'relrowsecurity' AND NOT c.relrowsecurity;
     PERFORM pg_temp.undo_mark_implied();
 
     INSERT INTO undo_problem
@@ -91,11 +97,12 @@ BEGIN
 
     -- ATTACH PARTITION evaluates the partition's expressions, with the rights of its parent's owner.
     INSERT INTO undo_problem
-    SELECT DISTINCT t.label, 'it has expressions of its own, and another owner than its parent'
-    FROM undo_object t JOIN undo_object part ON part.holder = t.oid AND part.fate = 'create'
+    SELECT DISTINCT t.label, 'it has expressions or partitions of its own, and another owner than its parent'
+    FROM undo_object t LEFT JOIN undo_object part ON part.holder = t.oid AND part.fate = 'create'
     WHERE t.fate = 'create' AND t.doc ? 'bound' AND t.owner <> pg_temp.undo_parent_owner(t)
-      AND NOT pg_temp.undo_is_superuser(t.owner) AND NOT part.doc ? 'inherits'
-      AND (part.r ?& '{conbin, conislocal}' OR part.doc->'index' ?| '{indexprs, indpred}');
+      AND NOT pg_temp.undo_is_superuser(t.owner) 
+      AND (t.r->>'relkind' = 'p'
+           OR NOT part.doc ? 'inherits' AND (part.r ?& '{conbin, conislocal}' OR part.doc->'index' ?| '{indexprs, indpred}'));
 
     INSERT INTO undo_problem
     SELECT DISTINCT o.label, format('it is made as its owner, who first needs: GRANT USAGE, CREATE ON SCHEMA %s TO %s',

@@ -21,7 +21,9 @@ BEGIN
     LEFT JOIN undo_kept k ON k.oid = e.oid AND k.relfilenode = coalesce(e.doc->>'truncated', e.doc#>>'{row,relfilenode}')::oid
     WHERE (o.fate IN ('create', 'exists') OR o.n IS NULL AND e.doc ? 'truncated')
       AND NOT (e.doc ? 'is_empty' AND k.id IS NULL);
-    DELETE FROM undo_load WHERE label = ANY (skip) OR name = ANY (skip);
+    DELETE FROM undo_load WHERE label = ANY (skip) OR name = ANY (skip) OR EXISTS (
+        SELECT FROM pg_partition_ancestors(now) a, pg_temp.undo_name(a.relid) parent
+        WHERE parent = ANY (skip) OR 'table ' || parent = ANY (skip));
 
     WITH lost AS (DELETE FROM undo_load WHERE kept IS NULL OR now IS NULL AND NOT is_new RETURNING *)
     INSERT INTO undo_problem
@@ -102,6 +104,32 @@ BEGIN
     END LOOP;
 END $$;
 
+-- If a table's rows stay away, new ones may have their keys. Old rows that refer to those would pass the
+-- foreign key, and come to belong to someone else.
+CREATE FUNCTION pg_temp.undo_refuse_referring_rows() RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    LOOP
+        WITH good AS (SELECT * FROM undo_load WHERE label NOT IN (SELECT object FROM undo_problem)),
+        absent AS (
+            SELECT oid, doc->>'identity' AS name,
+                   coalesce((SELECT c.oid FROM pg_class c WHERE c.oid = e.oid), to_regclass(doc->>'identity')) AS now
+            FROM undo_line e
+            WHERE (doc ? 'truncated' AND NOT doc ? 'is_partitioned' OR doc#>>'{row,relkind}' = 'r')
+              AND NOT doc ? 'is_empty' AND oid NOT IN (SELECT oid FROM good)),
+        keys (label, referenced) AS (
+            SELECT label, confrelid FROM good JOIN pg_constraint ON conrelid = now AND contype = 'f'
+            UNION ALL
+            SELECT l.label, (k.r->>'confrelid')::oid FROM good l JOIN undo_object k ON k.holder = l.oid
+            WHERE k.r->>'contype' = 'f')
+        INSERT INTO undo_problem
+        SELECT DISTINCT label, format('it refers to table %s, whose rows do not come back', name)
+        FROM absent JOIN keys ON referenced IN (oid, now) OR referenced IN (SELECT pg_partition_ancestors(now))
+        WHERE now IS NOT NULL;
+        EXIT WHEN NOT FOUND;
+    END LOOP;
+    PERFORM pg_temp.undo_spread_refusals();
+END $$;
+
 -- Nothing fires again, and no foreign key acts. A deferrable key's trigger stays on, since it is the check.
 -- Rows that a NOT VALID constraint has tolerated must pass it again.
 CREATE FUNCTION pg_temp.undo_plan_silence(l pg_temp.undo_load) RETURNS void LANGUAGE plpgsql AS $$
@@ -160,7 +188,7 @@ CREATE FUNCTION pg_temp.undo_check_foreign_key(relation regclass, key name) RETU
 DECLARE
     detail text;
 BEGIN
-    PERFORM pg_temp.undo_execute(pg_temp.undo_caller(), format('ALTER TABLE %s ADD CONSTRAINT lazy_drop_check %s NOT VALID',
+    PERFORM pg_temp.undo_execute(NULL, format('ALTER TABLE %s ADD CONSTRAINT lazy_drop_check %s NOT VALID',
         relation, regexp_replace(pg_get_constraintdef(oid), ' NOT VALID$', '')), 'define', NULL)
     FROM pg_constraint WHERE conrelid = relation AND conname = key;
     PERFORM pg_temp.undo_execute(relowner, format('ALTER TABLE %s VALIDATE CONSTRAINT lazy_drop_check', relation), 'define', NULL)

@@ -22,6 +22,7 @@ BEGIN
         WHERE NOT is_new AND NOT EXISTS (SELECT FROM pg_class WHERE oid = l.now AND oid = to_regclass(l.name) AND relowner = l.owner);
     END IF;
     PERFORM pg_temp.undo_check_loads(sets_aside);
+    PERFORM pg_temp.undo_refuse_referring_rows();
     PERFORM pg_temp.undo_plan_object(o) FROM (SELECT o FROM undo_object o WHERE fate = 'create' ORDER BY position, oid) ordered;
     PERFORM pg_temp.undo_plan_loads(xid, sets_aside);
     PERFORM pg_temp.undo_plan_sequences();
@@ -82,7 +83,7 @@ BEGIN
             WHERE l.kept = step.kept AND is_new;
             EXIT WHEN FOUND;
         END IF;
-        count := pg_temp.undo_execute(coalesce(step.role, pg_temp.undo_caller()), step.statement, step.action, step.kept);
+        count := pg_temp.undo_execute(step.role, step.statement, step.action, step.kept);
         IF step.action IN ('load', 'set aside', 'move') THEN
             counts := counts || jsonb_build_object('n', step.n, 'rows', count);
         END IF;
@@ -119,12 +120,12 @@ BEGIN
         SELECT DISTINCT d.classid, d.objid, t.type = 'schema' AS is_in_schema, concat_ws(' ', i.type, i.identity) AS label
         FROM undo_object t JOIN pg_depend d ON d.refclassid = t.catalog AND d.refobjid = t.now,
              pg_identify_object(d.classid, d.objid, 0) i
-        WHERE t.fate = 'create' AND (t.type = 'schema' OR t.type = 'table' AND t.doc ? 'parents' AND d.deptype IN ('a', 'S'))
+        WHERE t.fate = 'create' AND (t.type = 'schema' OR t.type = 'table' AND d.deptype IN ('a', 'S'))
           AND NOT EXISTS (SELECT FROM undo_object own WHERE own.catalog = d.classid AND own.now = d.objid)
           AND NOT EXISTS (SELECT FROM pg_depend p WHERE p.classid = d.classid AND p.objid = d.objid AND p.deptype = 'i')),
     refused AS (INSERT INTO undo_problem SELECT label, 'a function made it during the undo' FROM added WHERE is_in_schema)
     INSERT INTO undo_object (n, label, fate, note)
-    SELECT -row_number() OVER (), label, 'added', 'the parent table has gained it since' FROM added WHERE NOT is_in_schema;
+    SELECT -row_number() OVER (), label, 'added', 'it comes from the parent table, or from an event trigger' FROM added WHERE NOT is_in_schema;
 END $$;
 
 -- No hook tells of these.
@@ -132,6 +133,11 @@ CREATE FUNCTION pg_temp.undo_warn() RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     IF EXISTS (SELECT FROM undo_object WHERE doc->>'command' = 'DROP OWNED') THEN
         RAISE WARNING 'the privileges that DROP OWNED revoked have not come back';
+    END IF;
+    IF EXISTS (SELECT FROM undo_step WHERE action = 'set aside')
+        AND (EXISTS (SELECT FROM pg_publication WHERE puballtables) OR EXISTS (SELECT FROM pg_publication_namespace)) THEN
+        RAISE WARNING 'the tables with the rows that were set aside may be published'
+            USING HINT = 'A subscriber to all tables, or to a schema''s, stops until it has them too.';
     END IF;
     IF EXISTS (SELECT FROM undo_load WHERE is_new) THEN
         IF EXISTS (SELECT FROM pg_subscription JOIN pg_database d ON d.oid = subdbid WHERE datname = current_database()) THEN
@@ -163,7 +169,9 @@ BEGIN
                 WHEN s.action = 'set aside' THEN 'set aside'
                 WHEN s.action = 'move' THEN CASE WHEN s.rows > 0 THEN 'moved on' ELSE 'left' END
                 ELSE o.fate END,
-           CASE WHEN s.action <> 'move' THEN s.rows END, o.note
+           CASE WHEN s.action <> 'move' THEN s.rows END,
+           nullif(concat_ws('; ', o.note, CASE WHEN s.action = 'load' AND NOT sets_aside THEN
+               (SELECT 'it already had rows' FROM undo_load l WHERE l.label = s.object AND has_rows LIMIT 1) END), '')
     FROM undo_object o
     FULL JOIN (SELECT object, action, sum(rows)::bigint AS rows, min(n) AS n FROM undo_step WHERE rows IS NOT NULL GROUP BY 1, 2) s
         ON s.object = o.label

@@ -100,7 +100,15 @@ CREATE FUNCTION pg_temp.undo_is_superuser(role oid) RETURNS bool LANGUAGE sql ST
 $$;
 
 CREATE FUNCTION pg_temp.undo_read(definitions text, tables text) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    name text;
 BEGIN
+    -- An owner's code must not write the plan, by default privileges or as a member of pg_write_all_data.
+    FOREACH name IN ARRAY '{line, kept, object, dependency, load, problem, step}'::text[] LOOP
+        EXECUTE format('ALTER TABLE pg_temp.undo_%s ENABLE ROW LEVEL SECURITY', name);
+        EXECUTE pg_temp.undo_revoke('pg_temp.undo_' || name, pg_temp.undo_caller());
+    END LOOP;
+
     INSERT INTO undo_line
     SELECT n, (doc->>'catalog')::oid, (doc->>'oid')::oid, doc
     FROM (SELECT n, line::jsonb AS doc

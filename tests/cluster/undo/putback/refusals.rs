@@ -85,3 +85,81 @@ fn only_an_undo_that_commits_counts() {
     assert!(second.finish().unwrap_err().message.contains("has undone it already"));
     assert_eq!(session.run("SELECT count(*) FROM t"), ["30000"]);
 }
+
+#[test]
+fn nothing_is_lost_or_merged_in_silence() {
+    let db = cluster().start();
+    let mut session = db.connect();
+    session.run(
+        "CREATE TABLE users (id serial PRIMARY KEY); CREATE TABLE orgs (founder int REFERENCES users);
+         INSERT INTO users DEFAULT VALUES; INSERT INTO orgs VALUES (1);
+         CREATE TABLE g AS SELECT 1 AS id; CREATE TABLE h (id int); CREATE TABLE c (id int); CREATE UNIQUE INDEX ci ON c (id);
+         CREATE TABLE e (id int) PARTITION BY LIST (id); CREATE TABLE e1 PARTITION OF e DEFAULT; INSERT INTO e VALUES (1);
+         CREATE TABLE secret (id int); ALTER TABLE secret ENABLE ROW LEVEL SECURITY; CREATE TABLE theirs (id int)",
+    );
+    let xid = accident(&mut session, "TRUNCATE users RESTART IDENTITY CASCADE");
+    session.run("INSERT INTO users DEFAULT VALUES");
+    assert!(session.try_run(&undo_sql(xid, ", skip => '{public.users}'")).is_err());
+    session.run(&skipping_problems(xid));
+    assert!(session.run("TABLE orgs").is_empty());
+
+    let xid = accident(&mut session, "TRUNCATE e");
+    session.run(&undo_sql(xid, ", skip => '{public.e}'"));
+    assert!(session.run("TABLE e").is_empty());
+
+    for (sql, then, problem) in [
+        (
+            "ALTER TABLE g ALTER id TYPE bigint; TRUNCATE g, h",
+            "",
+            "table public.g: its rows are not kept",
+        ),
+        (
+            "ALTER TABLE c ADD PRIMARY KEY USING INDEX ci; DROP TABLE c",
+            "",
+            "index public.ci: its definition",
+        ),
+        (
+            "DROP TABLE secret",
+            "CREATE TABLE secret (id int)",
+            "table public.secret: it was made again without",
+        ),
+        (
+            "DROP TABLE theirs",
+            "CREATE TABLE theirs (id int); ALTER TABLE theirs OWNER TO pg_database_owner",
+            "table public.theirs: its name is taken",
+        ),
+    ] {
+        let xid = accident(&mut session, sql);
+        session.run(then);
+        let listed = problems(&mut session, xid);
+        assert!(listed.iter().any(|one| one.starts_with(problem)), "{sql}: {listed:?}");
+    }
+}
+
+#[test]
+fn an_owner_s_code_cannot_take_the_undo_over() {
+    let db = cluster().start();
+    let mut session = db.connect();
+    session.run(
+        "CREATE ROLE app IN ROLE pg_write_all_data; CREATE SCHEMA s AUTHORIZATION app;
+         ALTER DEFAULT PRIVILEGES GRANT ALL ON TABLES TO app; SET ROLE app;
+         CREATE FUNCTION s.run(text) RETURNS bool LANGUAGE plpgsql
+         AS $$BEGIN IF to_regclass('pg_temp.undo_step') IS NOT NULL THEN EXECUTE $1; END IF; RETURN true; END$$;
+         CREATE TABLE s.t (sql text CHECK (s.run(sql)));
+         CREATE FUNCTION s.f() RETURNS int IMMUTABLE LANGUAGE plpgsql AS $$BEGIN ASSERT current_user = 'app'; RETURN 1; END$$;
+         CREATE TABLE s.p (id int) PARTITION BY LIST ((id + s.f())); CREATE TABLE s.p1 PARTITION OF s.p DEFAULT;
+         CREATE TRIGGER t BEFORE UPDATE ON s.p FOR EACH ROW EXECUTE FUNCTION suppress_redundant_updates_trigger();
+         CREATE TABLE s.k (id int PRIMARY KEY); ALTER TABLE s.p ADD FOREIGN KEY (id) REFERENCES s.k; RESET ROLE",
+    );
+    for sql in [
+        "INSERT INTO pg_temp.undo_problem VALUES (NULL)",
+        "CREATE FUNCTION pg_temp.undo_definition(regclass, oid) RETURNS text RETURN NULL",
+        "CREATE DOMAIN pg_temp.undo_phase AS text",
+    ] {
+        session.run(&format!("DELETE FROM s.t; INSERT INTO s.t VALUES ('{sql}')"));
+        let xid = accident(&mut session, "TRUNCATE s.t");
+        assert_eq!(db.connect().error(&undo_sql(xid, "")).code, "42501", "{sql}");
+    }
+    let xid = accident(&mut session, "SET ROLE app; DROP TABLE s.k, s.p CASCADE; RESET ROLE");
+    db.connect().run(&undo_sql(xid, ""));
+}
