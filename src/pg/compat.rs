@@ -1,10 +1,11 @@
-//! Every difference between PostgreSQL 15, 16, 17 and 18. Names are those of 18.
+//! The differences between PostgreSQL 15, 16, 17 and 18 that are no one feature's.
+//! Names are those of 18.
 //!
 //! Each `unsafe fn` here has the contract of the core function or field that it stands for.
 
 use std::ffi::{CStr, c_int};
 
-use pgrx::pg_sys::{self, BlockNumber, Oid, PGPROC, Relation, SMgrRelation, SubTransactionId};
+use pgrx::pg_sys::{self, BlockNumber, Oid, PGPROC, SMgrRelation, SubTransactionId};
 
 use super::Locator;
 
@@ -105,23 +106,6 @@ pub unsafe fn backend_number(proc: *mut PGPROC) -> *mut c_int {
         cfg_select! {
             any(feature = "pg15", feature = "pg16") => { &raw mut (*proc).backendId }
             _ => { &raw mut (*proc).vxid.procNumber }
-        }
-    }
-}
-
-/// A process's fast-path locks: a word of mode bits for each group, and 16 relations to a group.
-pub unsafe fn fast_path_locks<'a>(proc: *mut PGPROC) -> (&'a [u64], &'a [Oid]) {
-    // SAFETY: the caller passes a valid PGPROC, and holds its `fpInfoLock`.
-    unsafe {
-        cfg_select! {
-            feature = "pg18" => {{
-                let groups = pg_sys::FastPathLockGroupsPerBackend as usize;
-                (
-                    std::slice::from_raw_parts((*proc).fpLockBits, groups),
-                    std::slice::from_raw_parts((*proc).fpRelId, groups * 16),
-                )
-            }}
-            _ => { (std::slice::from_ref(&(*proc).fpLockBits), &(*proc).fpRelId) }
         }
     }
 }
@@ -235,31 +219,6 @@ pub unsafe fn may_maintain(relation: Oid) -> bool {
     }
 }
 
-/// Under `old_snapshot_threshold`, an old snapshot must still find the pages that were emptied.
-pub fn old_snapshots_need_empty_pages() -> bool {
-    cfg_select! {
-        // SAFETY: reads a setting.
-        any(feature = "pg15", feature = "pg16") => { unsafe { pg_sys::old_snapshot_threshold >= 0 } }
-        _ => { false }
-    }
-}
-
-/// Whether the VACUUM that has just ended was in failsafe mode. `before` is the table's row as it
-/// began. 15 keeps the flag private, so there its test is made again.
-pub fn vacuum_was_in_failsafe(before: &pg_sys::FormData_pg_class) -> bool {
-    cfg_select! {
-        feature = "pg15" => {
-            // SAFETY: compares the limits of a heap with the current counters.
-            unsafe { pg_sys::vacuum_xid_failsafe_check(before.relfrozenxid, before.relminmxid) }
-        }
-        _ => {{
-            let _ = before;
-            // SAFETY: reads a process-local flag.
-            unsafe { pg_sys::VacuumFailsafeActive }
-        }}
-    }
-}
-
 /// Truncates one or more forks, whose present sizes are cached in `storage`.
 pub unsafe fn smgrtruncate(storage: SMgrRelation, forks: &mut [c_int], sizes: &mut [BlockNumber]) {
     let (count, sizes) = (forks.len() as c_int, sizes.as_mut_ptr());
@@ -274,39 +233,6 @@ pub unsafe fn smgrtruncate(storage: SMgrRelation, forks: &mut [c_int], sizes: &m
                 pg_sys::smgrtruncate(storage, forks.as_mut_ptr(), count, old.as_mut_ptr(), sizes)
             }}
             _ => { pg_sys::smgrtruncate(storage, forks.as_mut_ptr(), count, sizes) }
-        }
-    }
-}
-
-/// The storage handle of an open relation, which stays valid until invalidations are next read.
-pub unsafe fn storage_of(relation: Relation) -> SMgrRelation {
-    // SAFETY: the caller passes an open relation with storage. `RelationGetSmgr` is an inline
-    // function that differs by version; measuring the relation calls it for us.
-    unsafe {
-        pg_sys::RelationGetNumberOfBlocksInFork(relation, pg_sys::ForkNumber::MAIN_FORKNUM);
-        (*relation).rd_smgr
-    }
-}
-
-/// Sets `relpages` and the counts of the visibility map in pg_class, and changes nothing else.
-pub unsafe fn update_page_counts(relation: Relation, pages: BlockNumber) {
-    let (mut visible, mut frozen) = (0, 0);
-    let (none, keep) = (std::ptr::null_mut(), pg_sys::InvalidTransactionId);
-    // SAFETY: the caller holds SHARE UPDATE EXCLUSIVE on the open relation.
-    unsafe {
-        pg_sys::visibilitymap_count(relation, &mut visible, &mut frozen);
-        let (rows, indexed) = ((*(*relation).rd_rel).reltuples.into(), true);
-        cfg_select! {
-            feature = "pg18" => {
-                pg_sys::vac_update_relstats(
-                    relation, pages, rows, visible, frozen, indexed, keep, keep, none, none, true,
-                )
-            }
-            _ => {
-                pg_sys::vac_update_relstats(
-                    relation, pages, rows, visible, indexed, keep, keep, none, none, true,
-                )
-            }
         }
     }
 }
@@ -332,18 +258,6 @@ cfg_select! {
 pub fn oldest_clog_xid() -> u32 {
     // SAFETY: an aligned word in shared memory.
     unsafe { (&raw const (*TransamVariables).oldestClogXid).read_volatile() }.into()
-}
-
-/// The next value of a sort whose type is passed by value, and has no NULL.
-pub unsafe fn tuplesort_next(sort: *mut pg_sys::Tuplesortstate, value: &mut pg_sys::Datum) -> bool {
-    let (mut is_null, none) = (false, std::ptr::null_mut());
-    // SAFETY: the caller passes a sort that has been performed.
-    unsafe {
-        cfg_select! {
-            feature = "pg15" => { pg_sys::tuplesort_getdatum(sort, true, value, &mut is_null, none) }
-            _ => { pg_sys::tuplesort_getdatum(sort, true, false, value, &mut is_null, none) }
-        }
-    }
 }
 
 #[cfg(feature = "fault_points")]

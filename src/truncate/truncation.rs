@@ -4,12 +4,13 @@ use std::ffi::c_int;
 
 use pgrx::pg_sys::{self, BlockNumber, ForkNumber, InvalidBlockNumber};
 
+use super::compat;
+use crate::pg::Locator;
 use crate::pg::access::relation::{Exclusive, Relation};
 use crate::pg::access::xlog;
 use crate::pg::storage::fake_recovery;
 use crate::pg::storage::lmgr::LockMode;
 use crate::pg::utils::list;
-use crate::pg::{Locator, compat};
 
 /// Laid out as core's `xl_smgr_truncate`.
 #[repr(C)]
@@ -83,8 +84,11 @@ fn log(relation: &Relation, blocks: BlockNumber) {
         if !is_permanent || relation.has_new_storage() && xlog::is_minimal() {
             return;
         }
-        let mut record =
-            TruncateRecord { blocks, locator: compat::locator_of(entry), forks: SMGR_TRUNCATE_ALL };
+        let mut record = TruncateRecord {
+            blocks,
+            locator: crate::pg::compat::locator_of(entry),
+            forks: SMGR_TRUNCATE_ALL,
+        };
         pg_sys::XLogBeginInsert();
         pg_sys::XLogRegisterData((&raw mut record).cast(), size_of::<TruncateRecord>() as _);
         let info = XLOG_SMGR_TRUNCATE | pg_sys::XLR_SPECIAL_REL_UPDATE as u8;

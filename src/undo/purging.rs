@@ -1,5 +1,6 @@
 //! Giving up kept tables before their time: by `purge`, and with their database or tablespace.
 
+use std::ffi::c_int;
 use std::fs;
 use std::time::Duration;
 
@@ -10,13 +11,12 @@ use graveyard::keeping::ledger::Reason;
 use graveyard::keeping::table::BATCH;
 use memory::OutOfMemory;
 use pgrx::PgSqlErrorCode::ERRCODE_OBJECT_IN_USE;
-use pgrx::pg_sys::Datum;
+use pgrx::pg_sys::{self, Datum};
 
 use super::{board, folder, listing};
 use crate::events::event::Event;
 use crate::monitoring::label::{Cause, Label};
 use crate::pg::access::{xact, xlog};
-use crate::pg::postmaster::checkpointer;
 use crate::pg::storage::smgr;
 use crate::pg::utils::elog::{Report, contain};
 use crate::pg::utils::fmgr::Call;
@@ -126,7 +126,7 @@ fn will_be_dropped(tablespace: u32) -> bool {
         return true;
     }
     // This removes the empty first segments of dropped relations.
-    checkpointer::request_and_wait();
+    request_checkpoint();
     let root = smgr::temp_directory(tablespace).with_file_name("");
     let holds_nothing_else = |folder: fs::DirEntry| {
         let is_trash = |file: fs::DirEntry| trash::is_ours(&file.file_name());
@@ -159,4 +159,14 @@ fn remove(tables: &[Found], role: u32) -> Result<(), Report> {
         }
     }
     result
+}
+
+/// Takes a checkpoint as `DropTableSpace` does.
+fn request_checkpoint() {
+    unsafe extern "C-unwind" {
+        fn RequestCheckpoint(flags: c_int);
+    }
+    let flags = pg_sys::CHECKPOINT_IMMEDIATE | pg_sys::CHECKPOINT_FORCE | pg_sys::CHECKPOINT_WAIT;
+    // SAFETY: any backend may ask, and the closure only calls into core.
+    unsafe { pg_sys::ffi::pg_guard_ffi_boundary(|| RequestCheckpoint(flags as c_int)) }
 }

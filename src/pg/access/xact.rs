@@ -1,8 +1,8 @@
-//! The state of the current transaction, and core's list of ON COMMIT actions.
+//! The state of the current transaction, and subtransactions of our own.
 
 use std::ffi::CStr;
 
-use pgrx::pg_sys::{self, Oid};
+use pgrx::pg_sys;
 
 use crate::pg::utils::elog;
 
@@ -76,20 +76,6 @@ pub fn touched_temp_objects() -> bool {
     unsafe { pg_sys::MyXactFlags as u32 & pg_sys::XACT_FLAGS_ACCESSEDTEMPNAMESPACE != 0 }
 }
 
-/// Puts a table first on core's list of those to truncate at commit. An abort takes it off again.
-pub fn list_for_truncation(table: Oid) {
-    // SAFETY: only adds to a process-local list.
-    unsafe {
-        pg_sys::register_on_commit_action(table, pg_sys::OnCommitAction::ONCOMMIT_DELETE_ROWS)
-    }
-}
-
-/// Takes a table's first entry off that list, unless the transaction aborts.
-pub fn unlist(table: Oid) {
-    // SAFETY: only marks an entry of a process-local list.
-    unsafe { pg_sys::remove_on_commit_action(table) }
-}
-
 /// The subtransaction in which the running portal runs, if it was made outside that one.
 #[inline(always)]
 pub fn subtransaction_running_older_portal() -> Option<SubId> {
@@ -117,22 +103,6 @@ pub fn require_writing(command: &CStr) {
         pg_sys::PreventCommandIfReadOnly(command.as_ptr());
         pg_sys::PreventCommandIfParallelMode(command.as_ptr());
     }
-}
-
-/// Whether a DO block, function, procedure or trigger is running this statement.
-///
-/// Every language, SQL included, has an entry on `error_context_stack` while its code runs. A
-/// client's own statement has at most that of `exec_bind_message` or `exec_execute_message`.
-pub fn is_inside_function() -> bool {
-    unsafe extern "C" {
-        fn ParamsErrorCallback(argument: *mut std::ffi::c_void);
-    }
-    // SAFETY: the entries lie in frames that are running, and are only read.
-    let mut entries = unsafe {
-        std::iter::successors(pg_sys::error_context_stack.as_ref(), |entry| entry.previous.as_ref())
-    };
-    let of_parameters = ParamsErrorCallback as *const ();
-    entries.any(|entry| entry.callback.is_some_and(|call| call as *const () != of_parameters))
 }
 
 /// A subtransaction, which is rolled back unless it is committed. Its end, and nothing else, clears

@@ -86,13 +86,3 @@ impl WorkerProcess for Delayer {
         unsafe { pg_sys::SetLatch(&raw mut (*self.proc).procLatch) }
     }
 }
-
-/// Takes a checkpoint as `DropTableSpace` does.
-pub fn request_and_wait() {
-    unsafe extern "C-unwind" {
-        fn RequestCheckpoint(flags: c_int);
-    }
-    let flags = pg_sys::CHECKPOINT_IMMEDIATE | pg_sys::CHECKPOINT_FORCE | pg_sys::CHECKPOINT_WAIT;
-    // SAFETY: any backend may ask, and the closure only calls into core.
-    unsafe { pg_sys::ffi::pg_guard_ffi_boundary(|| RequestCheckpoint(flags as c_int)) }
-}

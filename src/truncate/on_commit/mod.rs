@@ -5,6 +5,7 @@
 //! A table stays on core's list until the transaction that made it commits, so core alone deals
 //! with savepoints. While the setting is off, all of them are on it.
 
+mod actions;
 mod registry;
 mod selection;
 mod write_locks;
@@ -95,13 +96,13 @@ fn before_commit() {
     // Otherwise all are listed anew in stock's order, so that an error about a foreign key names the
     // same tables.
     let mut tables = chosen.unwrap_or_else(|| {
-        listed.into_iter().for_each(xact::unlist);
+        listed.into_iter().for_each(actions::unlist);
         let mut all = REGISTRY.with(|registry| registry.all()).or_raise();
         all.retain(|&table| selection::is_present(table));
         all
     });
     REGISTRY.with(|registry| registry.list_for_this_commit(&mut tables)).or_raise();
-    tables.into_iter().for_each(xact::list_for_truncation);
+    tables.into_iter().for_each(actions::list_for_truncation);
 }
 
 fn committed() {
@@ -111,7 +112,7 @@ fn committed() {
     if was_selective {
         let mut truncated = 0;
         while let Some(table) = REGISTRY.with(Registry::pop_listed) {
-            xact::unlist(table);
+            actions::unlist(table);
             truncated += 1;
         }
         Counter::TempTablesTruncated.add(truncated);

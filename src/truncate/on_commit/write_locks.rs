@@ -4,8 +4,8 @@ use std::mem::offset_of;
 
 use pgrx::pg_sys::{self, Oid, PROCLOCK};
 
-use crate::pg::compat;
 use crate::pg::storage::lwlock::{Held, main_lock};
+use crate::truncate::compat;
 
 /// A relation on which this backend holds ROW EXCLUSIVE or more.
 pub struct WriteLock {

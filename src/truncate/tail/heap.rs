@@ -9,8 +9,8 @@ use pgrx::pg_sys::{self, BlockNumber, ForkNumber, ItemIdData, PageHeaderData};
 use crate::pg::access::relation::Relation;
 use crate::pg::access::xlog;
 use crate::pg::catalog::indexing::CLASS_BY_OID;
-use crate::pg::compat;
 use crate::pg::utils::process;
+use crate::truncate::compat;
 
 /// What a page holds. A page with line pointers of several kinds counts as the last of those below.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

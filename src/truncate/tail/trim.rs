@@ -12,11 +12,11 @@ use crate::pg::access::xact::{self, Subtransaction};
 use crate::pg::access::xlog;
 use crate::pg::catalog::pg_class::Class;
 use crate::pg::catalog::pg_inherits;
-use crate::pg::compat;
 use crate::pg::storage::lmgr::LockMode;
 use crate::pg::utils::elog::Report;
 use crate::pg::utils::fmgr::Call;
 use crate::pg::utils::process;
+use crate::truncate::compat;
 
 /// We poll for locks until this long after a block was last freed. Each relation that is left then
 /// gets a single try.
@@ -66,7 +66,7 @@ fn check(table: Oid) -> Result<Class, Report> {
     } else if xact::is_block() {
         // As for VACUUM: no rollback undoes a cut, and earlier statements may still hold locks.
         refuse(ERRCODE_ACTIVE_SQL_TRANSACTION, "trim_table cannot run inside a transaction block")
-    } else if xact::is_inside_function() {
+    } else if is_inside_function() {
         let why = "trim_table cannot run inside a function, procedure or DO block";
         refuse(ERRCODE_ACTIVE_SQL_TRANSACTION, why)
     } else if !class.user_may_vacuum() {
@@ -206,4 +206,20 @@ impl Trim {
         }
         true
     }
+}
+
+/// Whether a DO block, function, procedure or trigger is running this statement.
+///
+/// Every language, SQL included, has an entry on `error_context_stack` while its code runs. A
+/// client's own statement has at most that of `exec_bind_message` or `exec_execute_message`.
+fn is_inside_function() -> bool {
+    unsafe extern "C" {
+        fn ParamsErrorCallback(argument: *mut std::ffi::c_void);
+    }
+    // SAFETY: the entries lie in frames that are running, and are only read.
+    let mut entries = unsafe {
+        std::iter::successors(pg_sys::error_context_stack.as_ref(), |entry| entry.previous.as_ref())
+    };
+    let of_parameters = ParamsErrorCallback as *const ();
+    entries.any(|entry| entry.callback.is_some_and(|call| call as *const () != of_parameters))
 }

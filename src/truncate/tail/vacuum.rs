@@ -13,11 +13,11 @@ use super::vacuumlazy::{self, RelationVacuum, Vacuum};
 use crate::pg::access::relation::Relation;
 use crate::pg::catalog::pg_class::Class;
 use crate::pg::catalog::pg_database;
-use crate::pg::compat;
 use crate::pg::storage::lmgr::LockMode;
 use crate::pg::utils::elog::{Report, contain, guarded};
 use crate::pg::utils::local::Local;
 use crate::pg::utils::process;
+use crate::truncate::compat;
 use crate::{fault, settings};
 
 /// `VACUUM_TRUNCATE_LOCK_WAIT_INTERVAL`, and how many fit into `VACUUM_TRUNCATE_LOCK_TIMEOUT`.

@@ -8,8 +8,8 @@ use pgrx::pg_sys::{self, BlockNumber, BufferAccessStrategy, VacuumParams};
 use region::Protection;
 
 use crate::pg::access::relation::Relation;
-use crate::pg::compat;
 use crate::pg::storage::lmgr::LockMode;
+use crate::truncate::compat;
 
 pub type RelationVacuum =
     unsafe extern "C-unwind" fn(pg_sys::Relation, *mut VacuumParams, BufferAccessStrategy);

@@ -5,6 +5,7 @@
 
 pub mod bytes;
 mod commit_log;
+mod compat;
 mod conversion;
 mod domain_check;
 mod heap_files;
@@ -27,12 +28,12 @@ use self::kept_table::KeptTable;
 use self::new_table::NewTable;
 use self::plan::Plan;
 use self::refusal::refuse;
+use super::room;
 use crate::fault;
 use crate::pg::access::{xact, xlog};
 use crate::pg::utils::elog::Report;
 use crate::pg::utils::fmgr::Call;
 use crate::pg::utils::mcxt::OrRaise;
-use crate::undo::room;
 
 pub fn restore(call: Call) -> Result<Datum, Report> {
     restore_all(&call, &[call.bigint(0)])

@@ -7,9 +7,10 @@ use std::ptr::null_mut;
 use memory::TryPush;
 use pgrx::pg_sys::{self, Datum, Oid};
 
+use super::compat;
+use crate::pg::BLOCK;
 use crate::pg::utils::mcxt::OrRaise;
 use crate::pg::utils::process;
-use crate::pg::{BLOCK, compat};
 
 const PER_BLOCK: usize = BLOCK as usize / size_of::<i64>();
 
