@@ -137,8 +137,12 @@ fn every_segment_of_every_fork_is_freed() {
 fn a_segment_that_cannot_be_renamed_is_freed_at_once() {
     let db = crawling(Cluster::lazy()).start();
     let obstacle = db.data_dir().join("base/pgsql_tmp");
-    fs::write(&obstacle, "").unwrap();
+    pause(&db);
     let path = create_and_drop(&mut db.connect(), "t", 2);
+    // An obstacle that was there at the commit would have left the drop to core.
+    fs::remove_dir(&obstacle).unwrap();
+    fs::write(&obstacle, "").unwrap();
+    db.run("SELECT lazy_drop.resume()");
     wait_until("the file is empty", || db.bytes_of(&path) == 0);
     assert_eq!(db.stat("errors"), 1);
     fs::remove_file(obstacle).unwrap();
