@@ -205,7 +205,10 @@ unsafe extern "C-unwind" fn on_access(
                 Event::TruncateNames(object)
             }
             // `ExecInitFunc` sends this for built-in functions too, which pass no other hook.
-            (OAT_FUNCTION_EXECUTE, ..) => return send(Event::FunctionRuns),
+            (OAT_FUNCTION_EXECUTE, ..) => {
+                send(Event::ExpressionCalls(object));
+                return send(Event::FunctionRuns);
+            }
             _ => return,
         });
     }
@@ -291,7 +294,7 @@ unsafe extern "C-unwind" fn on_subtransaction(
     _: SubId,
     _: *mut c_void,
 ) {
-    if event == SubXactEvent::SUBXACT_EVENT_ABORT_SUB {
+    if event == SubXactEvent::SUBXACT_EVENT_ABORT_SUB && !undo::is_recording() {
         // SAFETY: core calls this directly.
         unsafe {
             let owner = pg_sys::CurTransactionResourceOwner;

@@ -16,6 +16,8 @@ pub enum Event {
     StatementEnds,
     /// A function is about to run: a trigger's, or any in an expression, such as a WHEN clause.
     FunctionRuns,
+    /// An expression that is about to be evaluated calls this function.
+    ExpressionCalls(Oid),
     /// The statement that has begun may give new storage to a sequence that a query has open.
     SequenceMayBeReplaced,
     /// A cursor is read in a subtransaction that it will outlive.

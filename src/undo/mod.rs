@@ -31,6 +31,7 @@ pub use self::extending::keep_longer;
 pub use self::full_disks::note_full_disk;
 pub use self::purging::purge;
 pub use self::putback::{primitives, undo, undo_plan};
+pub use self::record::is_running as is_recording;
 pub use self::restore::{restore, restore_many};
 pub use self::views::{kept_by_database_rows, kept_rows};
 use crate::events::event::Event;
@@ -43,14 +44,12 @@ pub fn install() {
 
 #[inline(always)]
 pub fn on(event: Event) {
-    if record::is_running() {
-        return;
-    }
     folder::on(event);
     board::on(event);
     full_disks::on(event);
     pins::on(event);
     record::on(event);
+    putback::caller_only::on(event);
     describe::on(event);
     purging::on(event);
     match event {

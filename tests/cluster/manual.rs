@@ -26,7 +26,7 @@ fn the_readme_s_first_example_runs_and_its_probe_drops_storage_and_leaves_none()
         session.run(&format!("CREATE TABLE {table} AS SELECT generate_series(1, 7) AS id"));
     }
     session.run_each(&manual_sql("README.md", "keep_for").lines().collect::<Vec<_>>());
-    assert_eq!(session.value::<u64>("SELECT count(*) FROM orders_restored"), 7);
+    assert_eq!(session.value::<u64>("SELECT count(*) FROM orders"), 7);
     session.run("SELECT lazy_drop.purge(id) FROM lazy_drop.kept");
     db.check();
 }

@@ -29,7 +29,7 @@ use crate::pg::utils::elog::{Report, contain};
 use crate::pg::utils::local::Local;
 use crate::pg::utils::process;
 use crate::undo::folder;
-use crate::undo::record::Shares;
+use crate::undo::record::{self, Shares};
 use crate::undo::settings::keep_for;
 use crate::{fault, settings};
 
@@ -188,6 +188,7 @@ fn note_if_in_place(table: Oid) {
         let why = if TRANSACTION.with(|all| all.removed.iter().any(is_kept)) {
             "it was truncated again, in place; only its rows from before the first TRUNCATE are kept"
         } else {
+            record::note_truncated_in_place(table);
             "it got new storage in the same transaction, and so was truncated in place"
         };
         add(CatalogAsOf::now(), &class, Err(NotKept(why)));
