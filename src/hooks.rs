@@ -61,8 +61,10 @@ static NEXT: Local<Option<Next>> = Local::new(None);
 /// The (sub)transaction that is ending, known by its resource owner.
 static ENDING: Local<Option<(pg_sys::ResourceOwner, Ending)>> = Local::new(None);
 
-fn next() -> Next {
-    NEXT.with(|next| *next).expect("the hooks are installed")
+/// Reads one of them. Each query passes several hooks, so the rest is not copied.
+#[inline(always)]
+fn next<Hook>(pick: impl FnOnce(&Next) -> Option<Hook>) -> Option<Hook> {
+    NEXT.with(|next| next.as_ref().and_then(pick))
 }
 
 unsafe extern "C-unwind" {
@@ -119,13 +121,13 @@ compat::executor_run_hook!(
     if let Some(subid) = xact::subtransaction_running_older_portal() {
         send(Event::CursorRunsIn(subid))
     },
-    next().executor_run
+    next(|next| next.executor_run)
 );
 
 unsafe extern "C-unwind" fn on_shmem_startup() {
     // SAFETY: core calls this directly.
     unsafe {
-        if let Some(next) = next().shmem_startup {
+        if let Some(next) = next(|next| next.shmem_startup) {
             next();
         }
         guarded(layout::check);
@@ -143,7 +145,7 @@ unsafe extern "C-unwind" fn on_utility(
     receiver: *mut pg_sys::DestReceiver,
     completion: *mut pg_sys::QueryCompletion,
 ) {
-    let next = next().utility.unwrap_or(standard_ProcessUtility);
+    let next = next(|next| next.utility).unwrap_or(standard_ProcessUtility);
     // SAFETY: core passes a utility statement, and this frame holds nothing that needs dropping.
     unsafe {
         let depth = guarded(|| {
@@ -181,7 +183,7 @@ unsafe extern "C-unwind" fn on_access(
     // SAFETY: core calls this directly, and `RunObjectDropHook` with that argument.
     unsafe {
         // The next hook goes first, since it may refuse the access.
-        if let Some(next) = next().access {
+        if let Some(next) = next(|next| next.access) {
             next(access, catalog, object, column, argument);
         }
         let mut flags = 0;
@@ -206,8 +208,10 @@ unsafe extern "C-unwind" fn on_access(
             }
             // `ExecInitFunc` sends this for built-in functions too, which pass no other hook.
             (OAT_FUNCTION_EXECUTE, ..) => {
-                send(Event::ExpressionCalls(object));
-                return send(Event::FunctionRuns);
+                return guarded(|| {
+                    dispatch(Event::ExpressionCalls(object));
+                    dispatch(Event::FunctionRuns);
+                });
             }
             _ => return,
         });
@@ -221,7 +225,7 @@ unsafe extern "C-unwind" fn on_function_look_up(function: Oid) -> bool {
     // SAFETY: core calls this directly.
     unsafe {
         send(Event::FunctionRuns);
-        next().function_look_up.is_some_and(|next| next(function))
+        next(|next| next.function_look_up).is_some_and(|next| next(function))
     }
 }
 
@@ -236,7 +240,7 @@ unsafe extern "C-unwind" fn on_function_call(
         if event == FmgrHookEventType::FHET_START {
             send(Event::FunctionRuns);
         }
-        if let Some(next) = next().function_call {
+        if let Some(next) = next(|next| next.function_call) {
             next(event, function, private);
         }
     }
@@ -251,7 +255,7 @@ unsafe extern "C-unwind" fn on_log(error: *mut pg_sys::ErrorData) {
             undo::note_full_disk(&*error);
         }
         locks::on_log(&*error);
-        if let Some(next) = next().log {
+        if let Some(next) = next(|next| next.log) {
             next(error);
         }
     }

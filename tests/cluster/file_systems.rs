@@ -152,6 +152,8 @@ fn a_small_volume_defers_what_it_has_room_for_and_says_how_much_that_is() {
             / MB
     };
     assert!((900..960).contains(&column("largest_deferred_drop")));
+    // Otherwise the worker's first step may come before the view is read.
+    pause(&db);
     db.run("DROP TABLE t");
     assert_eq!((db.stat("fallbacks"), column("pending_bytes") / 10), (0, 40));
     assert!(column("free_bytes") - column("reserve_bytes") - column("largest_deferred_drop") <= 2);
