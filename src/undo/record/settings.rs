@@ -45,8 +45,9 @@ pub fn pin(settings: &[Setting]) {
 pub fn unpin(settings: &[Setting]) {
     for Setting(name, _) in settings {
         // SAFETY: core knows the setting, and returns a C string, which is copied.
-        let value = unsafe { CStr::from_ptr(pg_sys::GetConfigOptionResetString(name.as_ptr())) };
-        set(name, &value.to_owned());
+        let value =
+            unsafe { CStr::from_ptr(pg_sys::GetConfigOptionResetString(name.as_ptr())) }.to_owned();
+        set(name, &value);
     }
 }
 
