@@ -6,9 +6,9 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
-use disk::links;
 use disk::shrinking::Shrinking;
-use disk::trash::{TrashName, parse_name};
+use disk::trash::{TrashName, file_name, parse_name};
+use disk::{freeing, links};
 use graveyard::grave::Grave;
 
 use crate::monitoring::stats::{self, Counter};
@@ -69,10 +69,17 @@ pub fn find_in(tablespace: u32) -> Vec<Grave> {
             let age = process::timestamp().saturating_sub(dropped_at).max(0) as u64;
             let born = process::now().saturating_sub(Duration::from_micros(age));
             let locator = Locator { tablespace, database, number };
-            Grave { locator, dropped_at, born, device: stat.dev(), ..Grave::default() }
+            let device = stat.dev();
+            Grave { locator, dropped_at, born, device, first_file: file, ..Grave::default() }
         });
         grave.bytes += stat.len();
+        grave.first_file = grave.first_file.min(file);
         grave.renamed = grave.renamed.max(file.saturating_add(1));
+    }
+    for grave in graves.values_mut() {
+        let first = smgr::temp_directory(tablespace).join(file_name(grave, grave.first_file));
+        grave.hole = freeing::hole_at_front(&first);
+        grave.bytes = grave.bytes.saturating_sub(grave.hole);
     }
     graves.into_values().collect()
 }

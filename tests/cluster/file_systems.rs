@@ -103,6 +103,56 @@ fn of_a_table_that_is_half_written_only_that_half_waits() {
 }
 
 #[test]
+fn ext4_is_not_made_to_discard_the_same_space_at_every_step() {
+    let Some(volume) = Volume::new(FileSystem::Ext4, 2000) else { return };
+    volume.administer("mount", &["-o", "remount,discard"]);
+    let builder = Cluster::lazy().set("fsync", "on").set("lazy_drop.shrink_step", "1MB");
+    let db = on(&volume, builder.set("lazy_drop.max_disk_share", 100));
+    grow_on_disk(&db, "t", 100);
+    let before = volume.bytes_discarded();
+    db.run("DROP TABLE t");
+    db.wait_for("SELECT graves_reaped = 1 AND graves_waiting = 0 FROM lazy_drop.stats");
+    wait_until("the table is discarded", || {
+        volume.sync();
+        volume.bytes_discarded() - before >= 100 * MB
+    });
+    // Each extent may take the rest of its block group with it. Truncations would discard gigabytes.
+    let discarded = volume.bytes_discarded() - before;
+    assert!(discarded < 500 * MB, "{discarded}");
+    assert_eq!(db.stat("bytes_freed") as u64, 100 * MB);
+    db.check();
+}
+
+#[test]
+fn a_hole_counts_as_freed_once_whichever_worker_frees_the_rest() {
+    for is_killed in [false, true] {
+        let Some(volume) = Volume::new(FileSystem::Ext4, 2000) else { return };
+        let db = on(&volume, crawling(Cluster::lazy()).set("remove_temp_files_after_crash", "off"));
+        grow_on_disk(&db, "t", 4);
+        let file = || db.graveyard_files().pop().unwrap();
+        db.run("DROP TABLE t");
+        db.wait_for("SELECT bytes_freed > 0 FROM lazy_drop.stats");
+        db.run("CHECKPOINT");
+        assert_eq!(file().metadata().unwrap().len(), 4 * MB);
+        let mut expected = 4 * MB;
+        if is_killed {
+            let step = db.stop_at("trash_opened");
+            step.reached();
+            expected = unfreed_bytes(&file());
+            db.crash(worker(&db));
+            step.release();
+        } else {
+            db.run("SELECT pg_terminate_backend(worker_pid) FROM lazy_drop.stats");
+        }
+        db.drain();
+        db.wait_for(&format!("SELECT bytes_freed >= {expected} FROM lazy_drop.stats"));
+        assert_eq!(db.stat("bytes_freed") as u64, expected);
+        db.wait_for_worker();
+        db.check_with(Tolerate::CRASH);
+    }
+}
+
+#[test]
 fn a_reload_fits_under_a_btrfs_quota_and_a_small_table_still_waits() {
     let Some(volume) = Volume::new(FileSystem::Btrfs, 6000) else { return };
     volume.administer("btrfs", &["quota", "enable"]);

@@ -57,7 +57,7 @@ fn a_big_file_shrinks_by_steps_and_shows_its_progress() {
     let mut before = 4 * MB;
     step.reached();
     while let [file] = &db.graveyard_files()[..] {
-        let left = file.metadata().unwrap().len();
+        let left = unfreed_bytes(file);
         assert!((MB / 4..=MB).contains(&(before - left)), "from {before} to {left}");
         assert_eq!(db.value::<u64>("SELECT bytes_left FROM lazy_drop.graveyard"), before);
         (before, step) = (left, step.again());

@@ -83,6 +83,13 @@ pub fn create_and_drop(session: &mut Session, name: &str, megabytes: u64) -> Str
     path
 }
 
+/// The size of a file in the trash, without the hole at its front.
+pub fn unfreed_bytes(path: &std::path::Path) -> u64 {
+    let file = std::fs::File::open(path).unwrap();
+    let first_data = nix::unistd::lseek(&file, 0, nix::unistd::Whence::SeekData).unwrap();
+    file.metadata().unwrap().len() - first_data as u64
+}
+
 pub fn pause(db: &Cluster) {
     db.run("SELECT lazy_drop.pause()");
 }

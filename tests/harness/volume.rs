@@ -212,11 +212,18 @@ impl Volume {
 
     /// A count of the bytes that the device has been given to write. Only differences mean anything.
     pub fn bytes_written(&self) -> u64 {
+        self.sectors_in_field(6) * 512
+    }
+
+    /// The same for the bytes that it has been told to discard.
+    pub fn bytes_discarded(&self) -> u64 {
+        self.sectors_in_field(13) * 512
+    }
+
+    fn sectors_in_field(&self, field: usize) -> u64 {
         let device = self.device();
         let stat = Path::new("/sys/block").join(device.file_name().unwrap()).join("stat");
-        let stat = fs::read_to_string(stat).unwrap();
-        let sectors: u64 = stat.split_whitespace().nth(6).unwrap().parse().unwrap();
-        sectors * 512
+        fs::read_to_string(stat).unwrap().split_whitespace().nth(field).unwrap().parse().unwrap()
     }
 
     /// Loses all that is not on the device, and mounts the volume again. For ext4 and XFS, which

@@ -5,6 +5,7 @@
 //! for the main thread to report.
 
 pub mod fault;
+pub mod freeing;
 mod journal;
 pub mod kept;
 pub mod links;

@@ -1,13 +1,13 @@
-//! Truncating the files in the trash.
+//! Freeing the files in the trash, a step at a time.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
+use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use fiemap::{Fiemap, FiemapExtentFlags};
-use graveyard::BLOCK;
 use graveyard::cost::SYNCS_PER_STEP;
 use graveyard::grave::Grave;
 use graveyard::planner::step::{Cut, Shrunk};
@@ -15,7 +15,7 @@ use graveyard::queue::SlotId;
 
 use crate::threads::{Task, sealed};
 use crate::trash::file_name;
-use crate::{Failure, fault, journal};
+use crate::{Failure, fault, freeing, journal};
 
 /// One step of the planner, on one file system.
 pub struct ShrinkStep {
@@ -51,9 +51,10 @@ impl Task for ShrinkStep {
         for TrashedGrave { grave, directory, .. } in &mut self.graves {
             match self.cut {
                 Cut::Unwritten => shrinking.cut_unwritten(directory, grave),
-                Cut::Timed { bytes, .. } | Cut::Unpaced { bytes } => {
-                    shrinking.cut(directory, grave, bytes)
+                Cut::Timed { bytes, .. } => {
+                    shrinking.cut_with(directory, grave, bytes, freeing::free_gently)
                 }
+                Cut::Unpaced { bytes } => shrinking.cut(directory, grave, bytes),
             }
         }
         // ext4 sends its discards once a commit is over, so it is the next that waits for them.
@@ -75,69 +76,94 @@ pub struct Shrinking {
 }
 
 impl Shrinking {
-    /// Frees a grave's files in `directory`, last first, until about `limit` bytes are freed in all.
+    /// Truncates a grave's files in `directory` until about `limit` bytes are freed in all. It punches
+    /// no holes, since some kernels first write the dirty pages of a hole.
     pub fn cut(&mut self, directory: &Path, grave: &mut Grave, limit: u64) {
+        self.cut_with(directory, grave, limit, |file, unfreed, bytes| {
+            let size = unfreed.end.saturating_sub(bytes);
+            freeing::truncate(file, unfreed, size)
+        });
+    }
+
+    /// The files go from first to last, which is mostly their order on the disk too.
+    fn cut_with(
+        &mut self,
+        directory: &Path,
+        grave: &mut Grave,
+        limit: u64,
+        free: fn(&File, Range<u64>, u64) -> io::Result<Range<u64>>,
+    ) {
         while grave.renamed > 0 && self.freed < limit {
-            let (path, more) =
-                (directory.join(file_name(grave, grave.renamed - 1)), limit - self.freed);
-            if self.truncate(&path, grave, |_, size| size.saturating_sub(more)) == 0 {
-                self.remove_last(path, grave);
+            let path = directory.join(file_name(grave, grave.first_file));
+            let bytes = limit - self.freed;
+            let left = self.shrink(&path, grave, |file, unfreed| free(file, unfreed, bytes));
+            grave.hole = left.start;
+            if left.is_empty() {
+                self.remove(path);
+                grave.first_file += 1;
+                if grave.first_file >= grave.renamed {
+                    grave.renamed = 0;
+                }
             }
         }
     }
 
     /// Cuts from each of a grave's files the tail that has not reached the disk.
     fn cut_unwritten(&mut self, directory: &Path, grave: &mut Grave) {
-        for file in (0..grave.renamed).rev() {
-            let path = directory.join(file_name(grave, file));
-            let left = self
-                .truncate(&path, grave, |file, size| size_without_unwritten(file).unwrap_or(size));
-            if left == 0 && file + 1 == grave.renamed {
-                self.remove_last(path, grave);
+        // A worker that has taken over a grave from another finds this done.
+        if grave.first_file > 0 || grave.hole > 0 {
+            return;
+        }
+        for number in (0..grave.renamed).rev() {
+            let path = directory.join(file_name(grave, number));
+            let left = self.shrink(&path, grave, |file, unfreed| {
+                let size = size_without_unwritten(file).unwrap_or(unfreed.end);
+                freeing::truncate(file, unfreed, size)
+            });
+            if left.is_empty() && number + 1 == grave.renamed {
+                self.remove(path);
+                grave.renamed -= 1;
             }
         }
     }
 
     /// Frees one file of the trash at once.
     pub fn free_file(&mut self, path: PathBuf) {
-        self.truncate(&path, &mut Grave::default(), |_, _| 0);
+        let mut grave = Grave { hole: freeing::hole_at_front(&path), ..Grave::default() };
+        self.shrink(&path, &mut grave, |file, unfreed| freeing::truncate(file, unfreed, 0));
+        self.remove(path);
+    }
+
+    fn remove(&mut self, path: PathBuf) {
         fs::remove_file(&path).unwrap_or_else(|error| self.fail("remove file", path, error));
     }
 
-    fn remove_last(&mut self, path: PathBuf, grave: &mut Grave) {
-        fs::remove_file(&path).unwrap_or_else(|error| self.fail("remove file", path, error));
-        grave.renamed -= 1;
-    }
-
-    /// Returns the bytes that are left to free. A file is cut to nothing before it is unlinked, or
-    /// an open descriptor would keep its space. It is cut at the end of a block, since a backup may
-    /// be reading it.
-    fn truncate(
+    /// Lets `free` work on a file of the grave, and returns the range of it that is left to free. A
+    /// file is cut to nothing before it is unlinked, or an open descriptor would keep its space.
+    fn shrink(
         &mut self,
         path: &Path,
         grave: &mut Grave,
-        keep: impl Fn(&File, u64) -> u64,
-    ) -> u64 {
-        let truncate = || {
+        free: impl FnOnce(&File, Range<u64>) -> io::Result<Range<u64>>,
+    ) -> Range<u64> {
+        let shrink = || {
             let file = File::options().write(true).open(path)?;
             fault::stop_point("trash_opened");
             let stat = file.metadata()?;
             // Another link may be a backup, or the other cluster of a `pg_upgrade --link`.
             if stat.nlink() > 1 {
-                return Ok((0, 0));
+                return Ok((0, 0..0));
             }
             // If someone has removed ours meanwhile, the last link is that other one. This fails
             // then, and unlike a `stat` it waits for an unlink that is under way.
             fs::rename(path, path)?;
-            let left = keep(&file, stat.len()).min(stat.len()) / BLOCK * BLOCK;
-            if left < stat.len() {
-                file.set_len(left)?;
-            }
-            Ok((stat.len() - left, left))
+            let hole = grave.hole.min(stat.len());
+            let left = free(&file, hole..stat.len())?;
+            Ok((stat.len() - hole - (left.end - left.start), left))
         };
-        let (freed, left) = truncate().unwrap_or_else(|error| {
+        let (freed, left) = shrink().unwrap_or_else(|error| {
             self.fail("truncate file", path.into(), error);
-            (0, 0)
+            (0, 0..0)
         });
         self.freed += freed;
         grave.bytes = grave.bytes.saturating_sub(freed);

@@ -28,8 +28,12 @@ pub struct Grave {
     pub device: u64,
     /// Its first segment is big, or has another link.
     pub worth_renaming: bool,
-    /// How many of its segments were renamed into the trash.
+    /// How many of its segments were renamed into the trash. It is 0 again once they are all gone.
     pub renamed: u32,
+    /// The first of those files that is still there.
+    pub first_file: u32,
+    /// How many bytes at the front of that file have been freed, by punching a hole.
+    pub hole: u64,
     /// How many sweeps have had to pass it over.
     pub times_pinned: u8,
     /// On the wall clock. It also tells apart the files of graves with the same locator.
