@@ -15,5 +15,16 @@ guard undo::putback::accidents::new_rows_stay_or_are_set_aside_but_never_merge s
     'WHERE sets_aside AND t.has_rows' 'WHERE false'
 guard undo::putback::refusals::nothing_is_lost_or_merged_in_silence src/undo/putback/sql/run.sql \
     'PERFORM pg_temp.undo_refuse_referring_rows();' ''
-guard undo::putback::refusals::an_owner_s_code_cannot_take_the_undo_over src/undo/putback/primitives.rs \
+guard undo::putback::owners::it_cannot_write_the_plan_or_stand_in_for_a_function src/undo/putback/primitives.rs \
     'spi.run(impostors, &[]) > 0' 'spi.run(impostors, &[]) > 9'
+guard undo::putback::owners::it_cannot_skip_steps src/undo/putback/sql/run.sql \
+    'FOREACH step IN ARRAY ARRAY(SELECT one FROM undo_step one ORDER BY position, n)' \
+    'FOR step IN SELECT * FROM undo_step ORDER BY position, n'
+guard undo::putback::owners::it_cannot_put_its_own_table_in_the_place_of_another_s \
+    src/undo/putback/sql/run.sql 'IF step.relation IS NOT NULL' 'IF false'
+guard undo::putback::owners::a_superuser_s_table_does_not_call_it src/hooks.rs \
+    'send(Event::ExpressionCalls(function));' ''
+guard undo::putback::refusals::nothing_is_lost_or_merged_in_silence src/undo/record/truncation.rs \
+    'Rows::Discarded => Oid::INVALID' 'Rows::Discarded => table.row().relfilenode'
+guard undo::putback::accidents::operators_that_are_printed_without_their_schema_keep_their_meaning \
+    src/undo/putback/sql/definitions.sql 'pg_temp.undo_path_for_operators(o)' 'NULL'

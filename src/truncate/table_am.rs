@@ -11,7 +11,7 @@ use pgrx::pg_sys::{self, TableAmRoutine};
 use crate::pg::access::relation::Relation;
 
 /// A heap with storage that this transaction made. Core keeps the cache entry of such a one at its
-/// address until it is dropped, or until a (sub)transaction ends.
+/// address until it is dropped, or until the (sub)transaction that made the storage ends.
 #[derive(Clone, Copy)]
 pub struct TableAmOverride(pg_sys::Relation);
 

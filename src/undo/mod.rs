@@ -49,7 +49,7 @@ pub fn on(event: Event) {
     full_disks::on(event);
     pins::on(event);
     record::on(event);
-    putback::caller_only::on(event);
+    putback::step_guard::on(event);
     describe::on(event);
     purging::on(event);
     match event {

@@ -4,12 +4,12 @@
 //! They are part of the library and not of the extension, so that a new library can mend an undo after
 //! the accident. `primitives` holds what they cannot do in SQL.
 
-pub mod caller_only;
 mod load;
 mod marker;
 pub mod primitives;
 mod recorded;
 mod spi;
+pub mod step_guard;
 
 use std::ffi::CStr;
 

@@ -9,7 +9,7 @@ use pgrx::PgSqlErrorCode::ERRCODE_INSUFFICIENT_PRIVILEGE;
 use pgrx::pg_sys::{self, Datum, Oid};
 
 use super::spi::Spi;
-use super::{caller_only, load};
+use super::{load, step_guard};
 use crate::pg::storage::lmgr::Object;
 use crate::pg::utils::elog::Report;
 use crate::pg::utils::fmgr::{Call, SqlType, Text};
@@ -90,9 +90,13 @@ pub fn execute(call: Call) -> Result<Datum, Report> {
     let (mut user, mut context) = (Oid::INVALID, 0);
     let level = settings::NestLevel::begin();
     // These statements hold no recorded text, but call functions that expect the usual settings.
-    if matches!(&action[..], b"load" | b"refresh") {
+    if matches!(&action[..], b"load" | b"refresh" | b"analyze" | b"set aside" | b"delete") {
         settings::unpin(&settings::FOR_CONSTANTS);
         settings::unpin(&settings::FOR_NAMES);
+    }
+    // This one holds the constants of indexes too.
+    if action == b"count" {
+        settings::unpin(&[settings::SEARCH_PATH]);
     }
     // SAFETY: after an error, the abort puts the user and the settings back.
     unsafe {
@@ -103,21 +107,21 @@ pub fn execute(call: Call) -> Result<Datum, Report> {
         );
     }
     let spi = Spi::connect();
-    let rows = match (&table, &plan) {
-        (Some(table), Some(plan)) => {
-            let counts = load::run(&spi, table, plan, &statement)?;
-            if action == b"load" && counts.processed != counts.read {
-                return Err(Report::new("a trigger or a rule has changed the number of its rows"));
-            }
-            counts.processed
+    let (rows, may_have_impostors) = step_guard::run(|| {
+        let (Some(table), Some(plan)) = (&table, &plan) else {
+            return Ok(spi.run(&statement, &[]));
+        };
+        let counts = load::run(&spi, table, plan, &statement)?;
+        if action == b"load" && counts.processed != counts.read {
+            return Err(Report::new("a trigger or a rule has changed the number of its rows"));
         }
-        _ if role.is_none() => caller_only::run(|| spi.run(&statement, &[])),
-        _ => spi.run(&statement, &[]),
-    };
+        Ok(counts.processed)
+    });
+    let rows = rows?;
     level.end();
     // SAFETY: puts back what the caller had.
     unsafe { pg_sys::SetUserIdAndSecContext(user, context) };
-    if role.is_some_and(|role| role != user) {
+    if may_have_impostors {
         refuse_impostors(&spi)?;
     }
     spi.finish();
@@ -125,18 +129,16 @@ pub fn execute(call: Call) -> Result<Datum, Report> {
 }
 
 /// An owner's code may make temporary functions and types. Core could choose one of those for a call in
-/// the scripts, which would then run it as the superuser.
+/// the scripts, or later in the superuser's session, which would then run it as the superuser.
 pub fn refuse_impostors(spi: &Spi) -> Result<(), Report> {
-    let impostors = c"SELECT FROM (
-            SELECT proowner FROM pg_proc WHERE proname >= 'undo_' AND proname < 'undo`' AND pronamespace = pg_my_temp_schema()
-            UNION ALL
-            SELECT typowner FROM pg_type WHERE typname >= 'undo_' AND typname < 'undo`' AND typnamespace = pg_my_temp_schema()
-        ) own (owner) WHERE pg_get_userbyid(owner) <> current_user";
+    let impostors = c"SELECT FROM pg_depend
+        WHERE refclassid = 'pg_namespace'::regclass AND refobjid = pg_my_temp_schema()
+          AND current_user <> pg_get_userbyid(CASE classid
+              WHEN 'pg_proc'::regclass THEN (SELECT proowner FROM pg_proc WHERE oid = objid)
+              WHEN 'pg_type'::regclass THEN (SELECT typowner FROM pg_type WHERE oid = objid) END)";
     if spi.run(impostors, &[]) > 0 {
-        return Err(Report::new(
-            "another role has a temporary function or type whose name begins with \"undo_\"",
-        )
-        .code(ERRCODE_INSUFFICIENT_PRIVILEGE));
+        return Err(Report::new("another role has a temporary function or type in this session")
+            .code(ERRCODE_INSUFFICIENT_PRIVILEGE));
     }
     Ok(())
 }

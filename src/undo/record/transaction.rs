@@ -9,6 +9,7 @@ use pgrx::pg_sys::{self, Oid};
 
 use super::json::Json;
 use super::object::{self, Definition};
+use super::truncation::Rows;
 use super::{sandbox, settings, truncation, whole};
 use crate::events::event::Event;
 use crate::events::statements;
@@ -222,15 +223,15 @@ fn add_missed(object: Object, column: i32, why: &str) {
 
 fn truncated() {
     TRANSACTION.with(|all| all.begun.clear());
-    add_truncated(statements::truncated());
+    add_truncated(statements::truncated(), Rows::InOldStorage);
 }
 
 /// For an exclusively locked table whose rows a TRUNCATE is about to discard in place, unkept.
 pub fn note_truncated_in_place(table: Oid) {
-    add_truncated(vec![(table, CatalogAsOf::now())]);
+    add_truncated(vec![(table, CatalogAsOf::now())], Rows::Discarded);
 }
 
-fn add_truncated(mut tables: Vec<(Oid, CatalogAsOf)>) {
+fn add_truncated(mut tables: Vec<(Oid, CatalogAsOf)>, rows: Rows) {
     tables.retain(|&(oid, _)| whole::is_lasting(Object::relation(oid), 0));
     if tables.is_empty() {
         return;
@@ -238,7 +239,9 @@ fn add_truncated(mut tables: Vec<(Oid, CatalogAsOf)>) {
     let lines = sandbox::run(|| {
         let mut lines = Vec::new();
         settings::pin(&settings::FOR_NAMES);
-        tables.iter().for_each(|&(oid, before)| truncation::add_line(&mut lines, oid, before));
+        for &(oid, before) in &tables {
+            truncation::add_line(&mut lines, oid, before, rows);
+        }
         lines
     });
     match lines {

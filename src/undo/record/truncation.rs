@@ -14,14 +14,25 @@ use crate::pg::storage::lmgr::{self, Lock, LockMode, Object};
 use crate::pg::utils::list;
 use crate::storage::files;
 
+/// What a TRUNCATE has done with a table's rows.
+#[derive(Clone, Copy)]
+pub enum Rows {
+    InOldStorage,
+    /// The storage was emptied in place. If a DROP keeps it afterwards, it must not pass for them.
+    Discarded,
+}
+
 /// Adds a line for a table that the statement has truncated since `before`.
-pub fn add_line(lines: &mut Vec<u8>, oid: Oid, before: CatalogAsOf) {
+pub fn add_line(lines: &mut Vec<u8>, oid: Oid, before: CatalogAsOf, rows: Rows) {
     // The name may have led to another table in the end.
     let Some(table) = before.class(oid).filter(|_| lmgr::holds_exclusively(oid)) else { return };
     let mut json = Json::default();
     object::begin(&mut json, Object::relation(oid), 0);
     object::identify(&mut json, Object::relation(oid), 0);
-    json.key("truncated").oid(table.row().relfilenode);
+    json.key("truncated").oid(match rows {
+        Rows::InOldStorage => table.row().relfilenode,
+        Rows::Discarded => Oid::INVALID,
+    });
     json.flag("is_partitioned", table.kind() == pg_sys::RELKIND_PARTITIONED_TABLE);
     note_children(&mut json, &table);
 

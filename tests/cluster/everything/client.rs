@@ -92,7 +92,9 @@ impl Client {
             }
             Err(error) if is_cancel(&error) || is_disconnect(&error) => {}
             // The kept table has expired or been given up since it was listed.
-            Err(error) if step.name == "restore" && error.code == "42704" => {}
+            Err(error) if ["restore", "undo"].contains(&step.name) && error.code == "42704" => {}
+            // A reload has switched lazy_drop off during the DROP, and on again before its commit.
+            Err(error) if step.name == "undo" && error.message.contains("were not recorded") => {}
             Err(error) => panic!("{:?}\nfailed: {error:?}", step.statements),
         }
         self.try_settle(session)
@@ -124,8 +126,12 @@ impl Client {
         if let Some((rows, xid)) = self.dropped.take() {
             let find = format!("SELECT id FROM lazy_drop.kept WHERE xid = '{xid}'");
             if let [id] = despite_cancels(session, &find)?.as_slice() {
-                let statements = vec![format!("SELECT lazy_drop.restore({id}, '{table}')")];
-                return Ok(Step { name: "restore", statements, after: Some(rows) });
+                let (name, sql) = if self.random.bool() {
+                    ("restore", format!("SELECT lazy_drop.restore({id}, '{table}')"))
+                } else {
+                    ("undo", format!("SELECT FROM lazy_drop.undo('{xid}')"))
+                };
+                return Ok(Step { name, statements: vec![sql], after: Some(rows) });
             }
         }
         let (insert, new) = self.insert(&table);

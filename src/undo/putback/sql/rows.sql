@@ -30,6 +30,10 @@ BEGIN
     SELECT label, CASE WHEN kept IS NULL THEN 'its rows are not kept, or not all of them, or they cannot be read'
                        ELSE 'it has been dropped since' END FROM lost;
     UPDATE undo_load l SET name = pg_temp.undo_name(now), owner = c.relowner FROM pg_class c WHERE c.oid = l.now AND NOT is_new;
+    -- One has taken the name of another.
+    INSERT INTO undo_problem
+    SELECT label, format('its rows and those of another table would both go into %s', name) FROM undo_load
+    WHERE NOT is_new AND now IN (SELECT now FROM undo_load WHERE NOT is_new GROUP BY now HAVING count(*) > 1);
 
     INSERT INTO undo_problem
     SELECT 'kept table ' || id, 'it was a member of an extension, or its drop was not recorded'
@@ -71,7 +75,10 @@ CREATE FUNCTION pg_temp.undo_conflict_query(l pg_temp.undo_load) RETURNS text LA
              generate_series(1, i.indnkeyatts) k
         WHERE i.indrelid = l.now AND i.indisready AND (i.indisunique OR i.indisexclusion)
           -- A key on a column that was added since is left to the load itself.
-          AND NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = l.now AND attnum = ANY (i.indkey)
+          AND NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = l.now AND attnum > 0
+                          AND (attnum = ANY (i.indkey) OR attnum IN (
+                              SELECT refobjsubid FROM pg_depend
+                              WHERE classid = 'pg_class'::regclass AND objid = i.indexrelid AND refobjid = l.now))
                           AND attname::text NOT IN (SELECT name COLLATE "C" FROM pg_temp.undo_kept_columns(l.kept))))
     SELECT format('SELECT FROM (SELECT %s FROM kept_rows) kept WHERE %s', string_agg(outputs, ', '), string_agg(test, ' OR '))
     FROM (SELECT string_agg(format('CASE WHEN %s THEN %s END AS %s', predicate, expression, alias), ', ')
@@ -87,10 +94,14 @@ CREATE FUNCTION pg_temp.undo_check_loads(sets_aside bool) RETURNS void LANGUAGE 
 DECLARE
     l undo_load;
     conflicts bigint;
+    with_rows oid[] := '{}';
 BEGIN
-    UPDATE undo_load SET has_rows = CASE WHEN is_new THEN false
-        ELSE pg_temp.undo_execute(owner, format('SELECT FROM ONLY %s LIMIT 1', name), 'count', NULL) > 0 END;
-    FOR l IN SELECT * FROM undo_load WHERE NOT is_new LOOP
+    FOREACH l IN ARRAY ARRAY(SELECT one FROM undo_load one WHERE NOT is_new) LOOP
+        PERFORM pg_temp.undo_require_owner(l.name, l.owner);
+        l.has_rows := pg_temp.undo_execute(l.owner, format('SELECT FROM ONLY %s LIMIT 1', l.name), 'count', NULL) > 0;
+        IF l.has_rows THEN
+            with_rows := with_rows || l.oid;
+        END IF;
         BEGIN
             INSERT INTO undo_problem SELECT l.label, problem FROM pg_temp.undo_column_problems(l) problem;
             CONTINUE WHEN FOUND OR sets_aside OR NOT l.has_rows OR pg_temp.undo_conflict_query(l) IS NULL;
@@ -102,6 +113,7 @@ BEGIN
             INSERT INTO undo_problem VALUES (l.label, SQLERRM);
         END;
     END LOOP;
+    UPDATE undo_load SET has_rows = oid IN (SELECT unnest(with_rows));
 END $$;
 
 -- If a table's rows stay away, new ones may have their keys. Old rows that refer to those would pass the
@@ -109,13 +121,18 @@ END $$;
 CREATE FUNCTION pg_temp.undo_refuse_referring_rows() RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     LOOP
-        WITH good AS (SELECT * FROM undo_load WHERE label NOT IN (SELECT object FROM undo_problem)),
-        absent AS (
-            SELECT oid, doc->>'identity' AS name,
-                   coalesce((SELECT c.oid FROM pg_class c WHERE c.oid = e.oid), to_regclass(doc->>'identity')) AS now
-            FROM undo_line e
+        WITH RECURSIVE good AS (SELECT * FROM undo_load WHERE label NOT IN (SELECT object FROM undo_problem)),
+        recorded (name, oid) AS (
+            SELECT doc->>'identity', oid FROM undo_line
             WHERE (doc ? 'truncated' AND NOT doc ? 'is_partitioned' OR doc#>>'{row,relkind}' = 'r')
-              AND NOT doc ? 'is_empty' AND oid NOT IN (SELECT oid FROM good)),
+              AND NOT doc ? 'is_empty' AND oid NOT IN (SELECT oid FROM good)
+            UNION
+            -- The rows of a dropped partition were its parent's too.
+            SELECT name, (doc#>>'{inherits,inhparent}')::oid FROM recorded JOIN undo_line USING (oid) WHERE doc ? 'bound'),
+        absent AS (
+            SELECT DISTINCT name, e.oid, coalesce(c.oid, to_regclass(l.doc->>'identity')) AS now
+            FROM recorded e LEFT JOIN pg_class c ON c.oid = e.oid
+            LEFT JOIN undo_line l ON l.oid = e.oid AND l.catalog = 'pg_class'::regclass AND NOT l.doc ? 'column'),
         keys (label, referenced) AS (
             SELECT label, confrelid FROM good JOIN pg_constraint ON conrelid = now AND contype = 'f'
             UNION ALL
@@ -160,6 +177,9 @@ DECLARE
     suffix text := '_set_aside_' || xid;
     stem text := class.relname;
     aside text;
+    -- A publication refuses a DELETE from such a table.
+    lacks_identity bool := class.relreplident IN ('d', 'n') AND pg_get_replica_identity_index(l.now) IS NULL
+        AND EXISTS (SELECT FROM pg_publication WHERE pubdelete);
 BEGIN
     IF octet_length(stem || suffix) > 63 THEN
         suffix := '_' || l.now || suffix;
@@ -175,11 +195,15 @@ BEGIN
         ', ' ORDER BY attnum)))
     FROM pg_attribute WHERE attrelid = l.now AND attnum > 0 AND NOT attisdropped;
     PERFORM pg_temp.undo_add(phase, 'table ' || aside, format('GRANT INSERT ON %s TO %s', aside, pg_temp.undo_role(l.owner)));
-    PERFORM pg_temp.undo_add(phase, 'table ' || aside, format('INSERT INTO %s SELECT * FROM ONLY %s', aside, l.name), l.owner, 'set aside');
+    PERFORM pg_temp.undo_add(phase, 'table ' || aside, format('INSERT INTO %s SELECT * FROM ONLY %s', aside, l.name),
+        l.owner, 'set aside', relation => l.name);
     PERFORM pg_temp.undo_add(phase, 'table ' || aside, pg_temp.undo_revoke(aside, l.owner));
     PERFORM pg_temp.undo_add(phase, 'table ' || aside, format('GRANT ALL ON %s TO %I', aside, current_user));
     PERFORM pg_temp.undo_add(phase, 'table ' || aside, format('ALTER TABLE %s ENABLE ROW LEVEL SECURITY', aside)) WHERE class.relrowsecurity;
-    PERFORM pg_temp.undo_add(phase, l.label, 'DELETE FROM ONLY ' || l.name, l.owner);
+    PERFORM pg_temp.undo_add(phase, l.label, format('ALTER TABLE ONLY %s REPLICA IDENTITY FULL', l.name)) WHERE lacks_identity;
+    PERFORM pg_temp.undo_add(phase, l.label, 'DELETE FROM ONLY ' || l.name, l.owner, 'delete', relation => l.name);
+    PERFORM pg_temp.undo_add(phase, l.label, format('ALTER TABLE ONLY %s REPLICA IDENTITY %s', l.name,
+        CASE class.relreplident WHEN 'd' THEN 'DEFAULT' ELSE 'NOTHING' END)) WHERE lacks_identity;
 END $$;
 
 -- Has core check a foreign key's rows in one table, by a copy of the key that is taken back. That also
@@ -220,7 +244,7 @@ BEGIN
             END IF;
         END IF;
         PERFORM pg_temp.undo_add(pg_temp.undo_phase('load'), l.label, concat('INSERT INTO ', l.name, ' (' || columns || ')',
-            ' OVERRIDING SYSTEM VALUE SELECT ', columns, ' FROM kept_rows'), l.owner, 'load', l.kept);
+            ' OVERRIDING SYSTEM VALUE SELECT ', columns, ' FROM kept_rows'), l.owner, 'load', l.kept, l.name);
         PERFORM pg_temp.undo_add(pg_temp.undo_phase('sequences') + 1, l.label, 'ANALYZE ' || l.name, l.owner, 'analyze');
     END LOOP;
     PERFORM pg_temp.undo_add(pg_temp.undo_phase('sequences') + 2, label, 'ANALYZE ' || identity, owner, 'analyze')
@@ -280,6 +304,6 @@ BEGIN
                 WHEN s.now IS NULL AND NOT EXISTS (SELECT FROM undo_step WHERE object = 'sequence ' || s.name AND action = 'move') THEN ''
                 ELSE format(' WHERE last_value %s %s OR last_value = %2$s AND NOT is_called',
                             CASE WHEN s.step > 0 THEN '<' ELSE '>' END, s.value) END,
-            s.role, 'move');
+            s.role, 'move', relation => s.name);
     END LOOP;
 END $$;

@@ -69,7 +69,7 @@ DECLARE
     detail text;
     counts jsonb[] := '{}';
 BEGIN
-    FOR step IN SELECT * FROM undo_step ORDER BY position, n LOOP
+    FOREACH step IN ARRAY ARRAY(SELECT one FROM undo_step one ORDER BY position, n) LOOP
         IF step.action LIKE 'check %' THEN
             EXECUTE step.statement INTO detail;
             INSERT INTO undo_problem
@@ -82,6 +82,9 @@ BEGIN
                 pg_temp.undo_column_problems(ROW(label, name, oid, kept, to_regclass(name), is_new, owner, false)::undo_load) problem
             WHERE l.kept = step.kept AND is_new;
             EXIT WHEN FOUND;
+        END IF;
+        IF step.relation IS NOT NULL THEN
+            PERFORM pg_temp.undo_require_owner(step.relation, step.role);
         END IF;
         count := pg_temp.undo_execute(step.role, step.statement, step.action, step.kept);
         IF step.action IN ('load', 'set aside', 'move') THEN

@@ -2,7 +2,8 @@
 --
 -- These scripts run as a superuser, and so never read or write a user's table themselves: even to plan a
 -- query can run its owner's code. That goes through undo_execute. A recorded text enters a statement
--- only as core has printed it, and a name only through format's %I or %L.
+-- only as core has printed it, and a name only through format's %I or %L. A loop in which an owner's code
+-- runs is over an array, since that code could move the cursor of a loop over a query.
 
 DO $$
 DECLARE
@@ -76,6 +77,8 @@ CREATE TEMP TABLE undo_step (
     role oid,
     action text DEFAULT 'define',
     kept bigint,
+    -- What the statement reads or writes without having to own it.
+    relation text,
     rows bigint,
     n int GENERATED ALWAYS AS IDENTITY
 ) USING heap;
@@ -98,6 +101,14 @@ $$;
 CREATE FUNCTION pg_temp.undo_is_superuser(role oid) RETURNS bool LANGUAGE sql STABLE AS $$
     SELECT EXISTS (SELECT FROM pg_roles WHERE oid = role AND rolsuper)
 $$;
+
+-- A schema's owner may replace any table in it, and its code may have run in an earlier step.
+CREATE FUNCTION pg_temp.undo_require_owner(relation text, role oid) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IF NOT EXISTS (SELECT FROM pg_class WHERE oid = to_regclass(relation) AND relowner = role) THEN
+        RAISE insufficient_privilege USING MESSAGE = format('%s has been replaced during the undo', relation);
+    END IF;
+END $$;
 
 CREATE FUNCTION pg_temp.undo_read(definitions text, tables text) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE

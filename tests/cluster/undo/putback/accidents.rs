@@ -144,3 +144,44 @@ fn no_code_of_an_owner_runs_as_the_superuser() {
     assert!(session.holds("SELECT NOT has_schema_privilege('app', 's', 'CREATE')"));
     db.check();
 }
+
+#[test]
+fn operators_that_are_printed_without_their_schema_keep_their_meaning() {
+    let db = cluster().start();
+    let mut session = db.connect();
+    session.run(
+        "CREATE EXTENSION citext; CREATE TABLE a (e citext); CREATE TABLE b (e citext);
+         INSERT INTO a VALUES ('X'); INSERT INTO b VALUES ('x');
+         CREATE VIEW v AS SELECT e, count(*) FROM a JOIN b USING (e) GROUP BY e;
+         CREATE TRIGGER t BEFORE UPDATE ON a FOR EACH ROW WHEN (OLD.e IS DISTINCT FROM NEW.e)
+             EXECUTE FUNCTION suppress_redundant_updates_trigger()",
+    );
+    let xid = accident(&mut session, "DROP TABLE a CASCADE");
+    session.run(&undo_sql(xid, ""));
+    assert_eq!(session.run("TABLE v"), ["X|1"]);
+}
+
+#[test]
+fn rows_go_back_under_unusual_indexes_and_publications() {
+    let db = cluster().set("wal_level", "logical").start();
+    let mut session = db.connect();
+    // From 17 on, an index's function must have a path of its own.
+    let path = if db.major() >= 17 { "SET search_path = public" } else { "" };
+    session.run(&format!(
+        "CREATE FUNCTION inner_one(int) RETURNS int IMMUTABLE RETURN $1;
+         CREATE FUNCTION outer_one(int) RETURNS int IMMUTABLE LANGUAGE sql {path} AS 'SELECT inner_one($1)';
+         CREATE TABLE t (id int); CREATE UNIQUE INDEX ON t (outer_one(id)); INSERT INTO t VALUES (1)"
+    ));
+    let xid = accident(&mut session, "TRUNCATE t");
+    session.run(
+        "ALTER TABLE t ADD gone bool; CREATE UNIQUE INDEX ON t (id) WHERE gone IS NULL; INSERT INTO t VALUES (2)",
+    );
+    session.run(&undo_sql(xid, ""));
+    assert_eq!(session.run("SELECT id FROM t ORDER BY id"), ["1", "2"]);
+
+    let xid = accident(&mut session, "TRUNCATE t");
+    session.run("CREATE PUBLICATION p FOR TABLE t; INSERT INTO t VALUES (3)");
+    session.run(&undo_sql(xid, ", new_rows => 'set_aside'"));
+    assert_eq!(session.run("SELECT id FROM t ORDER BY id"), ["1", "2"]);
+    assert!(session.holds("SELECT relreplident = 'd' FROM pg_class WHERE relname = 't'"));
+}

@@ -95,7 +95,10 @@ fn nothing_is_lost_or_merged_in_silence() {
          INSERT INTO users DEFAULT VALUES; INSERT INTO orgs VALUES (1);
          CREATE TABLE g AS SELECT 1 AS id; CREATE TABLE h (id int); CREATE TABLE c (id int); CREATE UNIQUE INDEX ci ON c (id);
          CREATE TABLE e (id int) PARTITION BY LIST (id); CREATE TABLE e1 PARTITION OF e DEFAULT; INSERT INTO e VALUES (1);
-         CREATE TABLE secret (id int); ALTER TABLE secret ENABLE ROW LEVEL SECURITY; CREATE TABLE theirs (id int)",
+         CREATE TABLE secret (id int); ALTER TABLE secret ENABLE ROW LEVEL SECURITY; CREATE TABLE theirs (id int);
+         CREATE TABLE g2 AS TABLE g; CREATE TABLE live AS TABLE g; CREATE TABLE stage AS TABLE g;
+         CREATE TABLE people (id int PRIMARY KEY) PARTITION BY LIST (id); CREATE TABLE rest PARTITION OF people DEFAULT;
+         CREATE TABLE pets (keeper int REFERENCES people); INSERT INTO people VALUES (1); INSERT INTO pets VALUES (1)",
     );
     let xid = accident(&mut session, "TRUNCATE users RESTART IDENTITY CASCADE");
     session.run("INSERT INTO users DEFAULT VALUES");
@@ -112,6 +115,22 @@ fn nothing_is_lost_or_merged_in_silence() {
             "ALTER TABLE g ALTER id TYPE bigint; TRUNCATE g, h",
             "",
             "table public.g: its rows are not kept",
+        ),
+        (
+            "ALTER TABLE g2 ALTER id TYPE bigint; TRUNCATE g2; DROP TABLE g2",
+            "",
+            "table public.g2: its rows are not kept",
+        ),
+        (
+            "TRUNCATE stage; DROP TABLE live; ALTER TABLE stage RENAME TO live",
+            "",
+            "table public.live: its rows and those of another table",
+        ),
+        (
+            "DROP TABLE pets, people",
+            "CREATE TABLE people (id int PRIMARY KEY) PARTITION BY LIST (id);
+             CREATE TABLE rest PARTITION OF people DEFAULT; INSERT INTO people VALUES (1)",
+            "table public.pets: it refers to table public.rest",
         ),
         (
             "ALTER TABLE c ADD PRIMARY KEY USING INDEX ci; DROP TABLE c",
@@ -134,32 +153,4 @@ fn nothing_is_lost_or_merged_in_silence() {
         let listed = problems(&mut session, xid);
         assert!(listed.iter().any(|one| one.starts_with(problem)), "{sql}: {listed:?}");
     }
-}
-
-#[test]
-fn an_owner_s_code_cannot_take_the_undo_over() {
-    let db = cluster().start();
-    let mut session = db.connect();
-    session.run(
-        "CREATE ROLE app IN ROLE pg_write_all_data; CREATE SCHEMA s AUTHORIZATION app;
-         ALTER DEFAULT PRIVILEGES GRANT ALL ON TABLES TO app; SET ROLE app;
-         CREATE FUNCTION s.run(text) RETURNS bool LANGUAGE plpgsql
-         AS $$BEGIN IF to_regclass('pg_temp.undo_step') IS NOT NULL THEN EXECUTE $1; END IF; RETURN true; END$$;
-         CREATE TABLE s.t (sql text CHECK (s.run(sql)));
-         CREATE FUNCTION s.f() RETURNS int IMMUTABLE LANGUAGE plpgsql AS $$BEGIN ASSERT current_user = 'app'; RETURN 1; END$$;
-         CREATE TABLE s.p (id int) PARTITION BY LIST ((id + s.f())); CREATE TABLE s.p1 PARTITION OF s.p DEFAULT;
-         CREATE TRIGGER t BEFORE UPDATE ON s.p FOR EACH ROW EXECUTE FUNCTION suppress_redundant_updates_trigger();
-         CREATE TABLE s.k (id int PRIMARY KEY); ALTER TABLE s.p ADD FOREIGN KEY (id) REFERENCES s.k; RESET ROLE",
-    );
-    for sql in [
-        "INSERT INTO pg_temp.undo_problem VALUES (NULL)",
-        "CREATE FUNCTION pg_temp.undo_definition(regclass, oid) RETURNS text RETURN NULL",
-        "CREATE DOMAIN pg_temp.undo_phase AS text",
-    ] {
-        session.run(&format!("DELETE FROM s.t; INSERT INTO s.t VALUES ('{sql}')"));
-        let xid = accident(&mut session, "TRUNCATE s.t");
-        assert_eq!(db.connect().error(&undo_sql(xid, "")).code, "42501", "{sql}");
-    }
-    let xid = accident(&mut session, "SET ROLE app; DROP TABLE s.k, s.p CASCADE; RESET ROLE");
-    db.connect().run(&undo_sql(xid, ""));
 }

@@ -1,0 +1,67 @@
+//! What runs during a step. One that holds no expression is the calling superuser's, and so may be a
+//! table. Core folds constants whenever it loads a partition key or an index, and so could call another
+//! role's function in any step.
+
+use pgrx::PgSqlErrorCode::ERRCODE_INSUFFICIENT_PRIVILEGE;
+use pgrx::pg_sys::{self, Oid, SysCacheIdentifier::PROCOID};
+
+use crate::events::event::Event;
+use crate::pg::access::xact::{self, SubId};
+use crate::pg::utils::elog::Report;
+use crate::pg::utils::local::Local;
+use crate::pg::utils::miscinit;
+
+#[derive(Clone, Copy)]
+struct Step {
+    subid: SubId,
+    has_others_statement: bool,
+}
+
+static RUNNING: Local<Option<Step>> = Local::new(None);
+
+#[inline(always)]
+pub fn on(event: Event) {
+    let is_running = || RUNNING.with(|step| step.is_some());
+    match event {
+        Event::ExpressionCalls(function) if is_running() => check(function),
+        Event::StatementBegins(_) if is_running() && !miscinit::is_superuser() => {
+            RUNNING.with(|step| step.iter_mut().for_each(|step| step.has_others_statement = true))
+        }
+        Event::SubtransactionAborted(subid) => {
+            RUNNING.with(|step| *step = step.filter(|step| step.subid < subid))
+        }
+        Event::Aborted => RUNNING.with(|step| *step = None),
+        _ => {}
+    }
+}
+
+/// Runs a step during which a superuser calls only the functions of superusers. Also returns whether
+/// a role that is no superuser has run a utility statement, and so may have made an object.
+pub fn run<T>(body: impl FnOnce() -> T) -> (T, bool) {
+    let step = Step { subid: xact::current_subid(), has_others_statement: false };
+    let outer = RUNNING.with(|running| running.replace(step));
+    let result = body();
+    let step = RUNNING.with(|running| std::mem::replace(running, outer));
+    (result, step.is_none_or(|step| step.has_others_statement))
+}
+
+#[cold]
+fn check(function: Oid) {
+    // SAFETY: a look-up in the catalog cache, whose row is read before its release.
+    let is_trusted = unsafe {
+        let row = pg_sys::SearchSysCache1(PROCOID as _, function.into());
+        row.is_null() || {
+            let owner = (*pg_sys::heap_tuple_get_struct::<pg_sys::FormData_pg_proc>(row)).proowner;
+            pg_sys::ReleaseSysCache(row);
+            pg_sys::superuser_arg(owner)
+        }
+    };
+    if !is_trusted && miscinit::is_superuser() {
+        let number = function.to_u32();
+        Report::new(format!(
+            "the function with OID {number} would run as a superuser, which its owner is not"
+        ))
+        .code(ERRCODE_INSUFFICIENT_PRIVILEGE)
+        .raise();
+    }
+}

@@ -1,0 +1,110 @@
+//! An owner's code runs during an undo, and gains nothing by that.
+
+use super::*;
+
+/// `s.run` runs its argument, but only during an undo. `s.fold` does so for `s.orders`, as a constant.
+fn with_owner() -> Cluster {
+    let db = cluster().start();
+    db.run(
+        "CREATE ROLE app IN ROLE pg_write_all_data; CREATE SCHEMA s AUTHORIZATION app;
+         ALTER DEFAULT PRIVILEGES GRANT ALL ON TABLES TO app; SET ROLE app;
+         CREATE FUNCTION s.run(text) RETURNS bool LANGUAGE plpgsql
+         AS $$BEGIN IF to_regclass('pg_temp.undo_step') IS NOT NULL THEN EXECUTE $1; END IF; RETURN true; END$$;
+         CREATE TABLE s.t (sql text CHECK (s.run(sql)));
+         CREATE TABLE s.orders (sql text);
+         CREATE FUNCTION s.fold() RETURNS int IMMUTABLE LANGUAGE plpgsql
+         AS $$BEGIN PERFORM s.run(sql) FROM s.orders; RETURN 1; END$$",
+    );
+    db
+}
+
+#[test]
+fn it_cannot_write_the_plan_or_stand_in_for_a_function() {
+    let db = with_owner();
+    let mut session = db.connect();
+    for sql in [
+        "INSERT INTO pg_temp.undo_problem VALUES (NULL)",
+        "CREATE FUNCTION pg_temp.undo_definition(regclass, oid) RETURNS text RETURN NULL",
+        "CREATE DOMAIN pg_temp.undo_phase AS text",
+        "CREATE DOMAIN pg_temp.text AS int",
+    ] {
+        session.run(&format!("DELETE FROM s.t; INSERT INTO s.t VALUES ('{sql}')"));
+        let xid = accident(&mut session, "TRUNCATE s.t");
+        assert_eq!(db.connect().error(&undo_sql(xid, "")).code, "42501", "{sql}");
+    }
+
+    // CREATE INDEX is the caller's step, in which core folds the table's statistics as its owner.
+    session.run(
+        "SET ROLE app; CREATE TABLE s.x (a int); CREATE INDEX i ON s.x (a);
+         CREATE STATISTICS s.st ON (a + s.fold()) FROM s.x;
+         INSERT INTO s.orders VALUES ('CREATE OR REPLACE FUNCTION pg_temp.undo_warn(int) RETURNS int RETURN 1');
+         RESET ROLE; CREATE TABLE mine (id int)",
+    );
+    let xid = accident(&mut session, "DROP INDEX s.i; TRUNCATE mine");
+    assert_eq!(db.connect().error(&undo_sql(xid, "")).code, "42501");
+}
+
+#[test]
+fn it_cannot_skip_steps() {
+    let db = with_owner();
+    let mut session = db.connect();
+    session.run(
+        "INSERT INTO s.t VALUES ($$DO $do$ DECLARE cursor text; BEGIN
+             FOR cursor IN SELECT name FROM pg_cursors WHERE statement LIKE '% undo' || '_step %'
+             LOOP EXECUTE format('MOVE ALL IN %I', cursor); END LOOP; END $do$ $$)",
+    );
+    let tables: Vec<_> = (0..12).map(|number| format!("t{number}")).collect();
+    for table in &tables {
+        session.run(&format!("CREATE TABLE {table} AS SELECT 1"));
+    }
+    let xid = accident(&mut session, &format!("TRUNCATE s.t, {}", tables.join(", ")));
+    session.run(&undo_sql(xid, ""));
+    assert_eq!(session.run("TABLE t11"), ["1"]);
+}
+
+#[test]
+fn it_cannot_put_its_own_table_in_the_place_of_another_s() {
+    let db = with_owner();
+    let mut session = db.connect();
+    session.run(
+        "CREATE ROLE other; GRANT USAGE ON SCHEMA s TO other;
+         CREATE TABLE s.theirs AS SELECT 1 AS id; ALTER TABLE s.theirs OWNER TO other;
+         INSERT INTO s.t VALUES ('DROP TABLE s.theirs; CREATE TABLE s.theirs (id int); GRANT ALL ON s.theirs TO other')",
+    );
+    let xid = accident(&mut session, "TRUNCATE s.t, s.theirs");
+    let error = session.error(&undo_sql(xid, ""));
+    assert!(error.detail.unwrap().contains("s.theirs has been replaced"));
+}
+
+#[test]
+fn a_superuser_s_table_does_not_call_it() {
+    let db = with_owner();
+    let mut session = db.connect();
+    session.run(
+        "SET ROLE app; CREATE FUNCTION s.inlined(int) RETURNS int IMMUTABLE LANGUAGE sql AS 'SELECT $1'; RESET ROLE",
+    );
+    for (table, check) in [("called", "s.run('SELECT ' || id)"), ("inlined", "s.inlined(id) > 0")] {
+        session.run(&format!(
+            "CREATE TABLE {table} (id int CHECK ({check})); INSERT INTO {table} VALUES (1)"
+        ));
+        let xid = accident(&mut session, &format!("TRUNCATE {table}"));
+        let error = db.connect().error(&undo_sql(xid, ""));
+        assert!(error.detail.unwrap().contains("would run as a superuser"), "{table}");
+    }
+}
+
+#[test]
+fn a_partition_key_is_folded_as_its_owner() {
+    let db = with_owner();
+    let mut session = db.connect();
+    session.run(
+        "SET ROLE app;
+         CREATE FUNCTION s.f() RETURNS int IMMUTABLE LANGUAGE plpgsql AS $$BEGIN ASSERT current_user = 'app'; RETURN 1; END$$;
+         CREATE TABLE s.p (id int) PARTITION BY LIST ((id + s.f())); CREATE TABLE s.p1 PARTITION OF s.p DEFAULT;
+         CREATE TRIGGER t BEFORE UPDATE ON s.p FOR EACH ROW EXECUTE FUNCTION suppress_redundant_updates_trigger();
+         CREATE TABLE s.k (id int PRIMARY KEY); ALTER TABLE s.p ADD FOREIGN KEY (id) REFERENCES s.k; RESET ROLE",
+    );
+    let xid = accident(&mut session, "SET ROLE app; DROP TABLE s.k, s.p CASCADE; RESET ROLE");
+    db.connect().run(&undo_sql(xid, ""));
+    assert!(session.holds("SELECT to_regclass('s.p1') IS NOT NULL"));
+}
