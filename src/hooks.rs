@@ -2,16 +2,20 @@
 //!
 //! The next hook in a chain is called outside any guard, from a frame with nothing to drop, so that
 //! its errors reach the client untouched. What such an error leaves behind is cleared on abort.
+//!
+//! Every query passes several hooks. Each of those only decides whether there is anything to send, and
+//! leaves the rest to a function that is never inlined.
 
 use std::ffi::{c_char, c_int, c_void};
 
 use pgrx::pg_sys::{self, FmgrHookEventType, ObjectAccessType, Oid, SubXactEvent, XactEvent};
 
 use crate::events::event::{self, Ending, Event};
-use crate::events::statements;
+use crate::events::{interest, statements};
 use crate::monitoring::{dropped_databases, stats};
 use crate::pg::access::xact::{self, SubId};
-use crate::pg::utility::{self, Command, Statement};
+use crate::pg::storage::smgr;
+use crate::pg::utility::{self, BlockStatement, Command, Statement};
 use crate::pg::utils::elog::{self, guarded};
 use crate::pg::utils::local::Local;
 use crate::pg::{compat, layout};
@@ -21,6 +25,7 @@ use crate::{drop, locks, truncate, undo};
 /// Inlined, so that an event costs only what the features do with it.
 #[inline(always)]
 fn dispatch(event: Event) {
+    interest::set(!matches!(event, Event::TransactionOver));
     // First, since it must undo its changes to the relation cache before anyone else looks.
     truncate::repeated::on(event);
     truncate::on_commit::on(event);
@@ -37,7 +42,7 @@ fn dispatch(event: Event) {
 }
 
 /// # Safety
-/// Core must have called the caller directly, whose frame holds nothing that needs dropping.
+/// No frame between this call and core may hold anything that needs dropping.
 #[inline(always)]
 unsafe fn send(event: Event) {
     // SAFETY: by the caller's promise.
@@ -119,10 +124,18 @@ unsafe extern "C-unwind" fn on_shmem_request() {
 compat::executor_run_hook!(
     on_executor_run,
     if let Some(subid) = xact::subtransaction_running_older_portal() {
-        send(Event::CursorRunsIn(subid))
+        send_cursor_event(subid)
     },
     next(|next| next.executor_run)
 );
+
+/// # Safety
+/// As for [`send`].
+#[inline(never)]
+unsafe fn send_cursor_event(subid: SubId) {
+    // SAFETY: by the caller's promise.
+    unsafe { send(Event::CursorRunsIn(subid)) }
+}
 
 unsafe extern "C-unwind" fn on_shmem_startup() {
     // SAFETY: core calls this directly.
@@ -148,11 +161,39 @@ unsafe extern "C-unwind" fn on_utility(
     let next = next(|next| next.utility).unwrap_or(standard_ProcessUtility);
     // SAFETY: core passes a utility statement, and this frame holds nothing that needs dropping.
     unsafe {
+        let node = (*plan).utilityStmt;
+        let depth = match BlockStatement::of(node) {
+            Some(BlockStatement::Begin) if !interest::exists() => None,
+            // A deferred trigger may yet run a statement.
+            Some(BlockStatement::Commit) if !interest::exists() => {
+                statements::note_end_of_block();
+                None
+            }
+            _ => Some(before_statement(node, context)),
+        };
+        next(plan, query, read_only, context, parameters, environment, receiver, completion);
+        if let Some(depth) = depth {
+            send(Event::StatementEnds);
+            statements::pop_to(depth);
+        }
+    }
+}
+
+/// Returns the depth to go back to when the statement ends.
+///
+/// # Safety
+/// As for [`send`], and `node` must be a utility statement's parse tree.
+#[inline(never)]
+unsafe fn before_statement(
+    node: *mut pg_sys::Node,
+    context: pg_sys::ProcessUtilityContext::Type,
+) -> usize {
+    let is_part = context == pg_sys::ProcessUtilityContext::PROCESS_UTILITY_SUBCOMMAND;
+    let in_function =
+        !is_part && context != pg_sys::ProcessUtilityContext::PROCESS_UTILITY_TOPLEVEL;
+    // SAFETY: by the caller's promise.
+    unsafe {
         let depth = guarded(|| {
-            let node = (*plan).utilityStmt;
-            let is_part = context == pg_sys::ProcessUtilityContext::PROCESS_UTILITY_SUBCOMMAND;
-            let in_function =
-                !is_part && context != pg_sys::ProcessUtilityContext::PROCESS_UTILITY_TOPLEVEL;
             let statement = Statement::classify(node);
             let depth =
                 statements::push(statement, (!is_part).then(|| Command::of(node)), in_function);
@@ -162,10 +203,8 @@ unsafe extern "C-unwind" fn on_utility(
             }
             depth
         });
-        locks::take_beforehand((*plan).utilityStmt, context);
-        next(plan, query, read_only, context, parameters, environment, receiver, completion);
-        send(Event::StatementEnds);
-        statements::pop_to(depth);
+        locks::take_beforehand(node, context);
+        depth
     }
 }
 
@@ -176,16 +215,34 @@ unsafe extern "C-unwind" fn on_access(
     column: c_int,
     argument: *mut c_void,
 ) {
-    use ObjectAccessType::{
-        OAT_DROP, OAT_FUNCTION_EXECUTE, OAT_POST_ALTER, OAT_POST_CREATE, OAT_TRUNCATE,
-    };
-    use pg_sys::{DatabaseRelationId, RelationRelationId, TableSpaceRelationId};
-    // SAFETY: core calls this directly, and `RunObjectDropHook` with that argument.
+    // SAFETY: core calls this directly, and its arguments are passed on as they came.
     unsafe {
         // The next hook goes first, since it may refuse the access.
         if let Some(next) = next(|next| next.access) {
             next(access, catalog, object, column, argument);
         }
+        if access != ObjectAccessType::OAT_FUNCTION_EXECUTE || interest::exists() {
+            send_access(access, catalog, object, column, argument);
+        }
+    }
+}
+
+/// # Safety
+/// As for [`send`], and the arguments must be those of `object_access_hook`.
+#[inline(never)]
+unsafe fn send_access(
+    access: ObjectAccessType::Type,
+    catalog: Oid,
+    object: Oid,
+    column: c_int,
+    argument: *mut c_void,
+) {
+    use ObjectAccessType::{
+        OAT_DROP, OAT_FUNCTION_EXECUTE, OAT_POST_ALTER, OAT_POST_CREATE, OAT_TRUNCATE,
+    };
+    use pg_sys::{DatabaseRelationId, RelationRelationId, TableSpaceRelationId};
+    // SAFETY: by the caller's promise. `RunObjectDropHook` passes an argument of that type.
+    unsafe {
         let mut flags = 0;
         if access == OAT_DROP {
             flags = (*argument.cast::<pg_sys::ObjectAccessDrop>()).dropflags as u32;
@@ -208,10 +265,8 @@ unsafe extern "C-unwind" fn on_access(
             }
             // `ExecInitFunc` sends this for built-in functions too, which pass no other hook.
             (OAT_FUNCTION_EXECUTE, ..) => {
-                return guarded(|| {
-                    dispatch(Event::ExpressionCalls(object));
-                    dispatch(Event::FunctionRuns);
-                });
+                send(Event::ExpressionCalls(object));
+                Event::FunctionRuns
             }
             _ => return,
         });
@@ -224,7 +279,11 @@ unsafe extern "C-unwind" fn on_access(
 unsafe extern "C-unwind" fn on_function_look_up(function: Oid) -> bool {
     // SAFETY: core calls this directly.
     unsafe {
-        send(Event::FunctionRuns);
+        if interest::exists() {
+            // `inline_function` asks too, and its function is then never called.
+            send(Event::ExpressionCalls(function));
+            send(Event::FunctionRuns);
+        }
         next(|next| next.function_look_up).is_some_and(|next| next(function))
     }
 }
@@ -237,7 +296,7 @@ unsafe extern "C-unwind" fn on_function_call(
 ) {
     // SAFETY: core calls this directly.
     unsafe {
-        if event == FmgrHookEventType::FHET_START {
+        if event == FmgrHookEventType::FHET_START && interest::exists() {
             send(Event::FunctionRuns);
         }
         if let Some(next) = next(|next| next.function_call) {
@@ -262,8 +321,32 @@ unsafe extern "C-unwind" fn on_log(error: *mut pg_sys::ErrorData) {
 }
 
 unsafe extern "C-unwind" fn on_transaction(event: XactEvent::Type, _: *mut c_void) {
+    // SAFETY: core calls this directly, and this frame holds nothing that needs dropping.
+    unsafe {
+        match event {
+            _ if interest::exists() => send_transaction_event(event),
+            // Temporary tables are written, and storage can be dropped, with no call of any hook.
+            XactEvent::XACT_EVENT_PRE_COMMIT => {
+                if xact::touched_temp_objects() || smgr::commit_has_deletes() {
+                    send_transaction_event(event);
+                }
+            }
+            // These two follow every transaction.
+            XactEvent::XACT_EVENT_COMMIT => guarded(|| {
+                statements::on(Event::TransactionOver);
+                watchdog::on(Event::TransactionOver);
+            }),
+            _ => send_transaction_event(event),
+        }
+    }
+}
+
+/// # Safety
+/// As for [`send`].
+#[inline(never)]
+unsafe fn send_transaction_event(event: XactEvent::Type) {
     use XactEvent::*;
-    // SAFETY: core calls this directly.
+    // SAFETY: by the caller's promise.
     unsafe {
         let ending = match event {
             XACT_EVENT_PRE_COMMIT => return send(Event::BeforeCommit),
@@ -316,18 +399,26 @@ unsafe extern "C-unwind" fn on_release(
     _: bool,
     _: *mut c_void,
 ) {
-    if phase == pg_sys::ResourceReleasePhase::RESOURCE_RELEASE_AFTER_LOCKS {
-        // SAFETY: core calls this directly, with the owner that it is releasing as the current one.
-        unsafe {
-            let releasing = pg_sys::CurrentResourceOwner;
-            if let Some((_, ending)) =
-                ENDING.with(|slot| slot.take_if(|(owner, _)| *owner == releasing))
-            {
-                send(Event::BeforeDeletes(ending));
-                if ending != Ending::SubtransactionAbort {
-                    send(Event::TransactionOver);
-                }
-            }
+    if interest::exists() && phase == pg_sys::ResourceReleasePhase::RESOURCE_RELEASE_AFTER_LOCKS {
+        // SAFETY: core calls this directly.
+        unsafe { after_locks() }
+    }
+}
+
+/// # Safety
+/// As for [`send`].
+#[inline(never)]
+unsafe fn after_locks() {
+    // SAFETY: by the caller's promise. The owner that core is releasing is the current one.
+    unsafe {
+        let releasing = pg_sys::CurrentResourceOwner;
+        let Some((_, ending)) = ENDING.with(|slot| slot.take_if(|(owner, _)| *owner == releasing))
+        else {
+            return;
+        };
+        send(Event::BeforeDeletes(ending));
+        if ending != Ending::SubtransactionAbort {
+            send(Event::TransactionOver);
         }
     }
 }

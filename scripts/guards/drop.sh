@@ -51,7 +51,11 @@ guard power_cuts::after_a_checkpoint src/worker/sync.rs 'if !xlog::fsync() {' 'i
 guard power_cuts::after_small_graves_and_then_an_empty_one crates/disk/src/sync.rs \
     'journal::commit(&directory)' 'File::open(&directory).and_then(|one| one.sync_all())'
 guard file_systems::a_table_that_never_reached_the_disk_is_not_written_also_behind_other_graves \
-    crates/disk/src/shrinking.rs 'size_without_unwritten(file).unwrap_or(size)' 'size'
+    crates/disk/src/shrinking.rs 'size_without_unwritten(file).unwrap_or(unfreed.end)' 'unfreed.end'
+guard file_systems::ext4_is_not_made_to_discard_the_same_space_at_every_step crates/disk/src/freeing.rs \
+    '&& is_on_ext4(file)' '&& false'
+guard file_systems::a_hole_counts_as_freed_once_whichever_worker_frees_the_rest crates/disk/src/freeing.rs \
+    '|offset| offset / BLOCK * BLOCK' '|_| 0'
 guard databases::two_that_free_the_same_trash_spare_a_backup_s_link crates/disk/src/shrinking.rs \
     'fs::rename(path, path)?;' ''
 guard databases::a_file_that_core_has_not_removed_gets_into_no_trash src/drop/database.rs '&& is_gone' ''
@@ -65,3 +69,6 @@ guard memory::the_first_error_of_a_process_and_the_thousandth_are_caught_without
 guard memory::the_first_error_of_a_process_and_the_thousandth_are_caught_without_memory src/pg/utils/mcxt.rs \
     '_ = elog::contain(|| std::panic::resume_unwind(Box::new(())));' ''
 guard memory::replay_without_memory_leaves_the_drop_to_core src/drop/replay.rs 'outcome::attempt(step)' 'step()'
+guard configurations::logical_replication_of_truncate src/hooks.rs '|| smgr::commit_has_deletes()' ''
+guard stalls::any_transaction_or_a_look_at_the_views_lets_the_checkpoint_through src/hooks.rs \
+    'watchdog::on(Event::TransactionOver);' ''

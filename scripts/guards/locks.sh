@@ -27,3 +27,5 @@ guard locks::timing::a_new_key_locks_the_partitions_as_in_stock_and_waits_for_th
     src/locks/plan/alter.rs 'if compat::ADD_CONSTRAINT_LOCKS_DESCENDANTS' 'if true'
 guard locks::timing::attaching_a_table_that_has_the_foreign_key_lets_readers_of_the_referenced_table_pass \
     src/locks/plan/attach.rs 'watch_adopted_keys(plan, parent, &table);' ''
+guard locks::waiting::inside_a_commit_it_waits_as_stock_and_after_a_failed_block_it_does_not \
+    src/hooks.rs 'statements::note_end_of_block();' ''

@@ -1,4 +1,5 @@
-//! What core tells lazy_drop. Each feature hears every event, and picks out its own.
+//! What core tells lazy_drop. Each feature hears every event, and picks out its own. A transaction that
+//! is of no [`interest`](super::interest) commits without any.
 
 use pgrx::pg_sys::Oid;
 
@@ -16,7 +17,7 @@ pub enum Event {
     StatementEnds,
     /// A function is about to run: a trigger's, or any in an expression, such as a WHEN clause.
     FunctionRuns,
-    /// An expression that is about to be evaluated calls this function.
+    /// An expression that is about to be evaluated, or simplified, calls this function.
     ExpressionCalls(Oid),
     /// The statement that has begun may give new storage to a sequence that a query has open.
     SequenceMayBeReplaced,
@@ -58,7 +59,7 @@ pub enum Event {
     SubtransactionAborted(SubId),
     /// Its locks are gone, and `smgrDoPendingDeletes` comes next.
     BeforeDeletes(Ending),
-    /// The last event of every transaction.
+    /// The last event of every transaction that has had any.
     TransactionOver,
     /// The startup process is about to replay the drop of the database or tablespace with this OID.
     DatabaseDropReplayed(u32),

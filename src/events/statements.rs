@@ -42,16 +42,21 @@ pub fn pop_to(depth: usize) {
 #[inline(always)]
 pub fn on(event: Event) {
     match event {
-        // A block that has failed is over already.
-        Event::StatementBegins(Statement::EndBlock) if xact::is_in_progress() => {
-            ENDING_BLOCK.with(|ending| *ending = true)
-        }
+        Event::StatementBegins(Statement::EndBlock) => note_end_of_block(),
         Event::TransactionOver => ENDING_BLOCK.with(|ending| *ending = false),
         Event::Aborted => pop_to(0),
         Event::SubtransactionAborted(subid) => {
             STACK.with(|stack| while stack.pop_if(|frame| frame.subid >= subid).is_some() {})
         }
         _ => {}
+    }
+}
+
+#[inline(always)]
+pub fn note_end_of_block() {
+    // A block that has failed is over already.
+    if xact::is_in_progress() {
+        ENDING_BLOCK.with(|ending| *ending = true);
     }
 }
 

@@ -120,6 +120,31 @@ impl Statement {
     }
 }
 
+pub enum BlockStatement {
+    Begin,
+    Commit,
+}
+
+impl BlockStatement {
+    /// # Safety
+    /// `node` must be a utility statement's parse tree.
+    #[inline(always)]
+    pub unsafe fn of(node: *mut Node) -> Option<Self> {
+        use pg_sys::TransactionStmtKind::{TRANS_STMT_BEGIN, TRANS_STMT_COMMIT, TRANS_STMT_START};
+        // SAFETY: the node is cast to the type that its tag names.
+        unsafe {
+            if (*node).type_ != NodeTag::T_TransactionStmt {
+                return None;
+            }
+            match (*node.cast::<pg_sys::TransactionStmt>()).kind {
+                TRANS_STMT_BEGIN | TRANS_STMT_START => Some(Self::Begin),
+                TRANS_STMT_COMMIT => Some(Self::Commit),
+                _ => None,
+            }
+        }
+    }
+}
+
 /// Whether the statement can give a sequence new storage. `AlterSequence`, `ResetSequence` and
 /// `SequenceChangePersistence` do that without `CheckTableNotInUse`.
 ///

@@ -12,6 +12,7 @@ pub type SubId = pg_sys::SubTransactionId;
 unsafe extern "C" {
     fn GetCurrentSubTransactionId() -> SubId;
     fn GetCurrentTransactionIdIfAny() -> pg_sys::TransactionId;
+    fn IsTransactionState() -> bool;
 }
 
 pub fn current_subid() -> SubId {
@@ -45,7 +46,7 @@ pub fn is_block() -> bool {
 
 pub fn is_in_progress() -> bool {
     // SAFETY: reads process-local state.
-    unsafe { pg_sys::IsTransactionState() }
+    unsafe { IsTransactionState() }
 }
 
 /// Keeps this transaction's commit from waiting for a synchronous standby.

@@ -109,6 +109,21 @@ pub fn pending_deletes(at_commit: bool) -> Vec<Locator> {
     }
 }
 
+/// Whether a commit would delete any storage that [`pending_deletes`] lists. Every commit asks this,
+/// so it is spared pgrx's guard.
+///
+/// # Safety
+/// No frame between this call and core may hold anything that needs dropping.
+#[inline(always)]
+pub unsafe fn commit_has_deletes() -> bool {
+    unsafe extern "C-unwind" {
+        fn smgrGetPendingDeletes(at_commit: bool, array: *mut *mut RelFileLocator) -> c_int;
+    }
+    let mut array = std::ptr::null_mut();
+    // SAFETY: by the caller's promise. The array, if any, goes with the transaction's memory.
+    unsafe { smgrGetPendingDeletes(true, &mut array) > 0 }
+}
+
 /// # Safety
 /// Unless `count` is 0, `array` must point to that many locators.
 pub unsafe fn copy_locators((array, count): (*mut RelFileLocator, c_int)) -> Vec<Locator> {

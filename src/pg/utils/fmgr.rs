@@ -10,7 +10,7 @@ use crate::pg::catalog::name::Name;
 
 /// Exports `$body`, a `fn(Call) -> Result<Datum, Report>`, as the SQL function `$symbol`.
 macro_rules! sql_function {
-    ($symbol:literal => $body:path) => {
+    ($symbol:literal => $body:expr) => {
         const _: () = {
             use pgrx::pg_sys;
 
@@ -21,12 +21,11 @@ macro_rules! sql_function {
 
             #[unsafe(export_name = $symbol)]
             unsafe extern "C-unwind" fn call(call: pg_sys::FunctionCallInfo) -> pg_sys::Datum {
+                use $crate::pg::utils::elog::{Report, reporting};
+                use $crate::pg::utils::fmgr::Call;
+                let body: fn(Call) -> Result<pg_sys::Datum, Report> = $body;
                 // SAFETY: core calls this directly, as the install script declares it.
-                unsafe {
-                    $crate::pg::utils::elog::reporting(|| {
-                        $body($crate::pg::utils::fmgr::Call::new(call))
-                    })
-                }
+                unsafe { reporting(|| body(Call::new(call))) }
             }
         };
     };
