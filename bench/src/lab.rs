@@ -1,6 +1,6 @@
 //! What every workload starts from: its sizes, its clusters, and a place for its figures.
 
-use harness::{Builder, Cluster};
+use harness::{Builder, Cluster, Installation, Shutdown};
 use procfs::{Current, Meminfo};
 
 use crate::load;
@@ -19,8 +19,12 @@ pub enum Place {
 
 impl Places {
     pub fn server(&self, side: Side, pool: u64, place: Place) -> Builder {
+        self.server_from(Cluster::builder(side == Side::Lazy), pool, place)
+    }
+
+    fn server_from(&self, builder: Builder, pool: u64, place: Place) -> Builder {
         let on_disk = place == Place::Disk;
-        Cluster::builder(side == Side::Lazy)
+        builder
             .under(if on_disk { &self.disk } else { &self.memory })
             .set("shared_buffers", format!("{pool}MB"))
             .set("fsync", on_disk)
@@ -47,7 +51,7 @@ pub struct Lab {
 
 impl Lab {
     pub fn new(options: Options) -> Self {
-        Self { results: Results::new(options.quick), options }
+        Self { results: Results::new(&options), options }
     }
 
     /// The pool sizes to run, in MB and in ascending order.
@@ -100,8 +104,18 @@ impl Lab {
             Place::Memory => "on tmpfs, without fsync",
             Place::Disk => "on disk, with fsync",
         });
-        let builder = self.options.places.server(side, pool, place);
+        let (installation, is_lazy) = self.installation(side);
+        let builder = Cluster::builder(is_lazy).installation(installation);
+        let builder = self.options.places.server_from(builder, pool, place);
         self.options.set.iter().fold(builder, |builder, (name, value)| builder.set(name, value))
+    }
+
+    /// The installation that plays a side, and whether it loads the library.
+    fn installation(&self, side: Side) -> (Installation, bool) {
+        match (side, &self.options.release) {
+            (Side::Stock, Some(bindir)) => (Installation { bindir: bindir.clone() }, true),
+            _ => (Installation::current(), side != Side::Stock),
+        }
     }
 
     /// Two running servers, one without the library.
@@ -119,12 +133,30 @@ impl Lab {
         sizes.iter().map(|&pool| (pool, self.pair(pool, place, with))).collect()
     }
 
-    /// One server whose pool is full of other data. Two would not fit in memory, so it stands for
-    /// stock with `lazy_drop.enabled` off.
+    /// One server whose pool is full of other data. Two would not fit in memory, so it plays both
+    /// sides in turn, and lazy_drop's first.
     pub fn full_server(&self, pool: u64, place: Place) -> Cluster {
-        let db = self.server(Side::Lazy, pool, place).start();
+        // A release's views work with a later library, but not the other way round.
+        let side = if self.options.release.is_some() { Side::Stock } else { Side::Lazy };
+        let mut db = self.server(side, pool, place).start();
         load::fill_pool(&db, pool);
+        self.switch(&mut db, Side::Lazy);
         db
+    }
+
+    /// Restarts a [`Self::full_server`] for the given side, unless it plays that already. Returns
+    /// whether it did.
+    pub fn switch(&self, db: &mut Cluster, side: Side) -> bool {
+        let (installation, is_lazy) = self.installation(side);
+        let differs = db.lazy != is_lazy || db.installation.bindir != installation.bindir;
+        if differs {
+            db.stop(Shutdown::Fast);
+            db.installation = installation;
+            db.preload(is_lazy);
+            db.start();
+            load::read_filler(db);
+        }
+        differs
     }
 }
 
@@ -138,9 +170,4 @@ impl Pair {
     pub fn run(&self, sql: &str) {
         self.0.iter().for_each(|db| db.run(sql));
     }
-}
-
-/// Makes a [`Lab::full_server`] play the given side.
-pub fn switch(db: &Cluster, side: Side) {
-    db.reload("lazy_drop.enabled", side == Side::Lazy);
 }

@@ -122,6 +122,11 @@ pub fn wait_for_calm_disk(folder: &Path) {
 pub fn fill_pool(db: &Cluster, megabytes: u64) {
     db.run("CREATE EXTENSION pg_prewarm; CREATE TABLE filler () WITH (autovacuum_enabled = off)");
     grow_by_holes(db, "filler", megabytes);
+    read_filler(db);
+}
+
+/// Fills the pool again after a restart.
+pub fn read_filler(db: &Cluster) {
     db.run("SELECT pg_prewarm('filler')");
     uncache(db, "filler");
 }

@@ -1,5 +1,6 @@
 //! The demo and the benchmarks: stock PostgreSQL beside lazy_drop, on throwaway clusters.
 
+mod callgrind;
 mod demo;
 mod lab;
 mod load;

@@ -26,6 +26,10 @@ pub struct Options {
     /// A setting for every cluster, such as lazy_drop.shrink_rate=128MB
     #[arg(long, value_parser = setting)]
     pub set: Vec<(String, String)>,
+    /// The bindir of an installation with a released lazy_drop, which then takes stock's side.
+    /// `make bench RELEASE=COMMIT` makes one and passes it
+    #[arg(long)]
+    pub release: Option<PathBuf>,
     /// Runs everything once at toy sizes, only to show that it works
     #[arg(long)]
     pub quick: bool,

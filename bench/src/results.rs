@@ -11,6 +11,7 @@ use harness::Installation;
 use procfs::{CpuInfo, Current, Meminfo};
 use serde::Serialize;
 
+use crate::options::Options;
 use crate::samples::{Samples, round};
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
@@ -98,11 +99,13 @@ pub struct Section {
 pub struct Results {
     machine: String,
     quick: bool,
+    /// A released lazy_drop has taken stock's side.
+    beside_release: bool,
     workloads: Vec<Section>,
 }
 
 impl Results {
-    pub fn new(quick: bool) -> Self {
+    pub fn new(options: &Options) -> Self {
         let cpu = CpuInfo::current().unwrap();
         let memory = Meminfo::current().unwrap().mem_total as f64;
         let machine = format!(
@@ -112,7 +115,8 @@ impl Results {
             cpu.model_name(0).unwrap_or("an unknown processor"),
             memory / f64::from(1 << 30)
         );
-        Self { machine, quick, workloads: Vec::new() }
+        let (quick, beside_release) = (options.quick, options.release.is_some());
+        Self { machine, quick, beside_release, workloads: Vec::new() }
     }
 
     pub fn begin(&mut self, name: &'static str, title: &'static str) {
@@ -203,7 +207,7 @@ impl Results {
             (_, Bound::Included(most) | Bound::Excluded(most)) => format!("≤ {most}"),
             _ => unreachable!("a target has a bound"),
         };
-        if !self.quick {
+        if !self.quick && !self.beside_release {
             let target = Target { what: what.into(), wanted, measured, samples, met };
             self.section().targets.push(target);
         }
@@ -216,6 +220,9 @@ impl Results {
         );
         if self.quick {
             text += "This was a quick run, whose figures mean nothing.\n";
+        }
+        if self.beside_release {
+            text += "The column \"stock\" is a released lazy_drop, so no target is judged.\n";
         }
         self.workloads.iter().for_each(|section| section.write_markdown(&mut text).unwrap());
         text
@@ -267,15 +274,19 @@ impl Section {
             _ => side.name(),
         };
         let headings: Vec<_> = sides.iter().map(heading).collect();
-        writeln!(text, "| | `shared_buffers` | {} |", headings.join(" | "))?;
-        writeln!(text, "|---|--:|{}", "--:|".repeat(sides.len()))?;
+        writeln!(text, "| | `shared_buffers` | {} | lazy_drop / stock |", headings.join(" | "))?;
+        writeln!(text, "|---|--:|{}", "--:|".repeat(sides.len() + 1))?;
         for case in self.cases() {
             for pool in self.pools(case) {
                 let cells: Vec<_> = sides
                     .iter()
                     .map(|&side| self.find(case, pool, side).map_or(String::new(), Samples::cell))
                     .collect();
-                writeln!(text, "| {case} | {} | {} |", pool_name(pool), cells.join(" | "))?;
+                let both =
+                    self.find(case, pool, Side::Lazy).zip(self.find(case, pool, Side::Stock));
+                let ratio = both.map_or(String::new(), |(lazy, stock)| (lazy / stock).cell());
+                let (pool, cells) = (pool_name(pool), cells.join(" | "));
+                writeln!(text, "| {case} | {pool} | {cells} | {ratio} |")?;
             }
         }
         if !self.targets.is_empty() {

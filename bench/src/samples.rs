@@ -27,6 +27,10 @@ impl Samples {
         2.0 * (&self.0).std_dev() / (self.0.len() as f64).sqrt()
     }
 
+    pub fn map(&self, change: impl Fn(f64) -> f64) -> Self {
+        Self(self.0.iter().copied().map(change).collect())
+    }
+
     pub fn cell(&self) -> String {
         match self.spread() {
             (least, most) if least == most => round(least),

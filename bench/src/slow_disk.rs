@@ -13,22 +13,37 @@ use fuser::{
 use rustix::fs::FallocateFlags;
 
 const FLUSH: Duration = Duration::from_millis(1);
-/// For each megabyte that a discard frees. ext4 also discards again the free space behind a cut.
+/// For each megabyte that a discard is charged for.
 const DISCARD: Duration = Duration::from_millis(1);
 
-struct SlowFile(File);
+/// What a discard takes time for. The two differ where a file system discards free space again.
+#[derive(Clone, Copy)]
+pub enum Charge {
+    WhatItFrees,
+    ItsWholeRange,
+}
+
+struct SlowFile {
+    contents: File,
+    charge: Charge,
+}
 
 /// Puts a slow file of that size in the place of the file `at`, until the result is dropped.
-pub fn mount(at: &Path, megabytes: u64, memory: &Path) -> std::io::Result<BackgroundSession> {
+pub fn mount(
+    at: &Path,
+    megabytes: u64,
+    charge: Charge,
+    memory: &Path,
+) -> std::io::Result<BackgroundSession> {
     let contents = tempfile::tempfile_in(memory)?;
     contents.set_len(megabytes << 20)?;
-    fuser::spawn_mount(SlowFile(contents), at, &fuser::Config::default())
+    fuser::spawn_mount(SlowFile { contents, charge }, at, &fuser::Config::default())
 }
 
 impl fuser::Filesystem for SlowFile {
     fn getattr(&self, _: &Request, ino: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
         let (size, [atime, mtime, ctime, crtime]) =
-            (self.0.metadata().unwrap().len(), [UNIX_EPOCH; 4]);
+            (self.contents.metadata().unwrap().len(), [UNIX_EPOCH; 4]);
         let (kind, [uid, gid, rdev, flags]) = (FileType::RegularFile, [0; 4]);
         let (blocks, perm, nlink, blksize) = (size / 512, 0o600, 1, 4096);
         let file = FileAttr {
@@ -63,7 +78,7 @@ impl fuser::Filesystem for SlowFile {
         reply: ReplyData,
     ) {
         let mut bytes = vec![0; size as usize];
-        let read = self.0.read_at(&mut bytes, offset).unwrap();
+        let read = self.contents.read_at(&mut bytes, offset).unwrap();
         reply.data(&bytes[..read]);
     }
 
@@ -79,7 +94,7 @@ impl fuser::Filesystem for SlowFile {
         _: Option<LockOwner>,
         reply: ReplyWrite,
     ) {
-        match self.0.write_all_at(data, offset) {
+        match self.contents.write_all_at(data, offset) {
             Ok(()) => reply.written(data.len() as u32),
             Err(error) => reply.error(Errno::from(error)),
         }
@@ -101,11 +116,15 @@ impl fuser::Filesystem for SlowFile {
         _: i32,
         reply: ReplyEmpty,
     ) {
-        let held = || self.0.metadata().unwrap().blocks() * 512;
+        let held = || self.contents.metadata().unwrap().blocks() * 512;
         let before = held();
         let hole = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
-        rustix::fs::fallocate(&self.0, hole, offset, length).unwrap();
-        sleep(DISCARD.mul_f64((before - held()) as f64 / f64::from(1 << 20)));
+        rustix::fs::fallocate(&self.contents, hole, offset, length).unwrap();
+        let charged = match self.charge {
+            Charge::WhatItFrees => before - held(),
+            Charge::ItsWholeRange => length,
+        };
+        sleep(DISCARD.mul_f64(charged as f64 / f64::from(1 << 20)));
         reply.ok();
     }
 }

@@ -224,9 +224,21 @@ impl Cluster {
 
     /// Starts the server without waiting for it.
     pub fn launch(&mut self) {
+        self.launch_with(self.installation.restricted_command("postgres", &self.restrictions));
+    }
+
+    /// As [`Self::start`], under a tool such as valgrind, which is given with its arguments.
+    pub fn start_under(&mut self, tool: &[&str]) {
+        let mut command = self.installation.restricted_command("/usr/bin/env", &self.restrictions);
+        command.args(tool).arg(self.installation.bindir.join("postgres"));
+        self.launch_with(command);
+        wait_until("the server has started", || self.try_connect("postgres", "postgres").is_ok());
+        self.wait_for_worker();
+    }
+
+    fn launch_with(&mut self, mut command: Command) {
         assert!(self.postmaster.is_none(), "the server is running already");
         let log = File::options().create(true).append(true).open(self.log_path()).unwrap();
-        let mut command = self.installation.restricted_command("postgres", &self.restrictions);
         command.arg("-D").arg(self.data_dir()).envs(self.environment.clone());
         command.stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log);
         self.postmaster = Some(command.spawn().expect("could not run postgres"));

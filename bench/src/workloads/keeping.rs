@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use harness::{Cluster, wait_until};
 
 use super::bystanders::Oltp;
-use crate::lab::{GB, Lab, Place, switch};
+use crate::lab::{GB, Lab, Place};
 use crate::load;
 use crate::results::Side::Lazy;
 
@@ -67,10 +67,10 @@ fn wait_until_published(db: &Cluster) {
 pub fn beside_dirty_table(lab: &mut Lab) {
     let megabytes = lab.scale(256, 8);
     for pool in lab.sizes(&[2 * GB]) {
-        let oltp = Oltp::start(lab, pool, Place::Disk);
-        let db = &oltp.db;
+        let mut oltp = Oltp::start(lab, pool, Place::Disk);
         for side in lab.few_turns() {
-            switch(db, side);
+            oltp.switch(lab, side);
+            let db = &oltp.db;
             load::create_big_table(db, megabytes);
             // This dirties every page.
             db.run("UPDATE big SET id = -id");
@@ -84,8 +84,8 @@ pub fn beside_dirty_table(lab: &mut Lab) {
                 db.run("SELECT lazy_drop.purge(id) FROM lazy_drop.kept");
                 db.drain();
             }
+            load::assert_no_fallbacks(db);
         }
-        load::assert_no_fallbacks(db);
         lab.results.judge_cost("p99 (ms)", pool, 2.0);
     }
 }

@@ -3,17 +3,15 @@
 
 use std::fmt::Write;
 use std::fs::{self, File};
-use std::path::Path;
 
-use harness::{Installation, Shutdown, run};
+use harness::{Shutdown, run};
 
+use crate::callgrind::{Callgrind, MARK};
 use crate::lab::{Lab, Place};
 use crate::results::Side;
 
 /// With no worker a drop scans the pool. In a small one that hides little of the setting's share.
 const POOL: u64 = 4;
-/// Callgrind writes out its count, and starts anew, at each call of this function.
-const MARK: &str = "pg_backend_pid";
 
 const TABLE: &str = "CREATE TABLE t# (id int PRIMARY KEY, body text)";
 const PARENT: &str = "CREATE TABLE p# (id int PRIMARY KEY, body text) PARTITION BY LIST (id)";
@@ -57,36 +55,29 @@ pub fn count(lab: &mut Lab) {
     db.run("VACUUM");
     db.stop(Shutdown::Fast);
 
-    let output = db.make_dir("callgrind");
-    fs::write(output.join("script"), script).unwrap();
-    let installation = Installation::current();
-    run(installation
+    let callgrind = Callgrind::new(&db);
+    let input = callgrind.folder().join("script");
+    fs::write(&input, script).unwrap();
+    run(db
+        .installation
         .server_command("/usr/bin/env")
-        .args(["valgrind", "--tool=callgrind", &format!("--dump-before={MARK}")])
-        .arg(format!("--callgrind-out-file={}/count", output.display()))
-        .arg(Path::new(&installation.pg_config("--bindir")).join("postgres"))
+        .args(callgrind.command())
+        .arg(db.installation.bindir.join("postgres"))
         .args(["--single", "-c", "exit_on_error=on", "-D"])
         .arg(db.data_dir())
         .arg("postgres")
-        .stdin(File::open(output.join("script")).unwrap()));
+        .stdin(File::open(input).unwrap()));
 
     lab.results.note("Here \"stock\" is the same server with the setting at 0.".into());
-    // The first count is that of the server's start.
-    let mut dump = 1;
+    let mut counts = callgrind.take_counts().into_iter();
     for (statement, _) in cases {
         let case = format!("{} (instructions)", statement.replace('#', ""));
-        dump += 1;
+        // That of the turn which filled the caches.
+        counts.next();
         for &side in &turns {
-            dump += 1;
-            let total = instructions(&output.join(format!("count.{dump}")));
+            let total = counts.next().expect("each turn ends at a mark");
             lab.results.record(&case, POOL, side, total / f64::from(repeats));
         }
         lab.results.judge_cost(&case, POOL, 1.03);
     }
-}
-
-fn instructions(dump: &Path) -> f64 {
-    let text = fs::read_to_string(dump).unwrap();
-    let total = text.lines().find_map(|line| line.strip_prefix("totals: "));
-    total.expect("callgrind writes a total").parse().unwrap()
 }

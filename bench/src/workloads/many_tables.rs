@@ -2,7 +2,7 @@
 
 use harness::{Cluster, Session};
 
-use crate::lab::{GB, Lab, Place, switch};
+use crate::lab::{GB, Lab, Place};
 use crate::load::{self, for_each};
 use crate::results::Side;
 
@@ -24,24 +24,31 @@ pub fn thousand(lab: &mut Lab) {
     let sizes = lab.sizes(&[GB, 4 * GB, 16 * GB]);
     let Some((&least, larger)) = sizes.split_first() else { return };
     // The smallest pool takes its turns beside each larger one, since all do not fit at once.
-    let baseline = lab.full_server(least, Place::Memory);
-    let measure = |lab: &mut Lab, servers: &[(u64, &Cluster)]| {
-        for side in lab.turns() {
-            servers.iter().for_each(|(_, db)| switch(db, side));
-            // lazy_drop's turns are too short for one to say much.
-            let repeats = if side == Side::Lazy { lab.scale(4, 1) } else { 1 };
-            for (pool, db) in servers.repeat(repeats) {
-                let time = drop_one_by_one(db, lab.scale(1000, 50));
-                lab.results.record(THOUSAND_CASE, pool, side, time);
-            }
-        }
-    };
+    let mut servers = vec![(least, lab.full_server(least, Place::Memory))];
     if larger.is_empty() {
-        measure(lab, &[(least, &baseline)]);
+        take_turns(lab, &mut servers);
     }
     for &pool in larger {
-        measure(lab, &[(least, &baseline), (pool, &lab.full_server(pool, Place::Memory))]);
+        servers.push((pool, lab.full_server(pool, Place::Memory)));
+        take_turns(lab, &mut servers);
+        servers.pop();
         lab.results.judge_growth(THOUSAND_CASE, [least, pool], 1.15);
+    }
+}
+
+fn take_turns(lab: &mut Lab, servers: &mut [(u64, Cluster)]) {
+    for side in lab.turns() {
+        for (_, db) in servers.iter_mut() {
+            lab.switch(db, side);
+        }
+        // lazy_drop's turns are too short for one to say much.
+        let repeats = if servers[0].1.lazy { lab.scale(4, 1) } else { 1 };
+        for _ in 0..repeats {
+            for (pool, db) in servers.iter() {
+                let time = drop_one_by_one(db, lab.scale(1000, 50));
+                lab.results.record(THOUSAND_CASE, *pool, side, time);
+            }
+        }
     }
 }
 

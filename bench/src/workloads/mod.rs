@@ -13,6 +13,7 @@ mod loops;
 mod many_tables;
 mod mariadb;
 mod orphans;
+mod query_cost;
 mod replay;
 mod tails;
 mod undo;
@@ -51,8 +52,14 @@ const ALL: &[Workload] = &[
         "OLTP beside one big drop on a slow disk",
         bystanders::on_slow_disk,
     ),
+    workload(
+        "beside-discard-drop",
+        "OLTP beside one big drop on a disk that pays for every discard",
+        bystanders::on_disk_that_pays_for_discards,
+    ),
     workload("freed-memory", "Commits beside freeing, without PostgreSQL", freed_memory::run),
     workload("no-drops", "pgbench with no drops", bystanders::no_drops),
+    workload("query-cost", "What the library costs a query", query_cost::count),
     workload("pacing", "The pace against its settings", worker::pacing),
     workload("million", "A million drops", worker::million),
     workload(
