@@ -28,7 +28,13 @@ pub struct HeapFiles<'a> {
     segments: &'a [Segment],
     has_checksums: bool,
     /// One at a time, since a table may have more segments than a process may open.
-    open: Option<(usize, File)>,
+    open: Option<OpenSegment>,
+}
+
+struct OpenSegment {
+    number: usize,
+    file: File,
+    modified: i64,
 }
 
 impl<'a> HeapFiles<'a> {
@@ -54,7 +60,7 @@ impl<'a> HeapFiles<'a> {
             refuse(self.files.id, ERRCODE_DATA_CORRUPTED, why)
                 .hint("It may have expired or been purged meanwhile.")
         };
-        if self.open.as_ref().is_none_or(|(open, _)| *open != number) {
+        if self.open.as_ref().is_none_or(|open| open.number != number) {
             let file = open_regular(&path()).map_err(failed)?;
             let (stat, Segment { bytes, proof }) =
                 (file.metadata().map_err(failed)?, self.segments[number]);
@@ -67,10 +73,16 @@ impl<'a> HeapFiles<'a> {
             } else if matches!(proof, Proof::Modified(time) if time != modified(&stat)) {
                 return Err(self.damaged("a file has been modified since it was kept"));
             }
-            self.open = Some((number, file));
+            self.open = Some(OpenSegment { number, file, modified: modified(&stat) });
         }
-        let (_, file) = self.open.as_ref().expect("it was just opened");
-        file.read_exact_at(buffer, block % PAGES_PER_SEGMENT * BLOCK).map_err(failed)
+        let open = self.open.as_ref().expect("it was just opened");
+        open.file.read_exact_at(buffer, block % PAGES_PER_SEGMENT * BLOCK).map_err(failed)?;
+        // A shortage can cost a table that is being read. The worker may then punch holes into its
+        // files, and a hole reads as pages that are empty.
+        if modified(&open.file.metadata().map_err(failed)?) != open.modified {
+            return Err(failed(std::io::Error::other("it has changed since it was opened")));
+        }
+        Ok(())
     }
 
     pub fn verify<'b>(
