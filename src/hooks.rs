@@ -327,15 +327,15 @@ unsafe extern "C-unwind" fn on_transaction(event: XactEvent::Type, _: *mut c_voi
             _ if interest::exists() => send_transaction_event(event),
             // Temporary tables are written, and storage can be dropped, with no call of any hook.
             XactEvent::XACT_EVENT_PRE_COMMIT => {
-                if xact::touched_temp_objects() || smgr::commit_has_deletes() {
+                if xact::touched_temp_objects() || xact::has_xid() && smgr::commit_has_deletes() {
                     send_transaction_event(event);
                 }
             }
-            // These two follow every transaction.
-            XactEvent::XACT_EVENT_COMMIT => guarded(|| {
-                statements::on(Event::TransactionOver);
-                watchdog::on(Event::TransactionOver);
-            }),
+            XactEvent::XACT_EVENT_COMMIT
+                if !xact::touched_temp_objects() && !watchdog::is_due() =>
+            {
+                statements::on(Event::TransactionOver)
+            }
             _ => send_transaction_event(event),
         }
     }

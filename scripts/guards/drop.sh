@@ -69,6 +69,6 @@ guard memory::the_first_error_of_a_process_and_the_thousandth_are_caught_without
 guard memory::the_first_error_of_a_process_and_the_thousandth_are_caught_without_memory src/pg/utils/mcxt.rs \
     '_ = elog::contain(|| std::panic::resume_unwind(Box::new(())));' ''
 guard memory::replay_without_memory_leaves_the_drop_to_core src/drop/replay.rs 'outcome::attempt(step)' 'step()'
-guard configurations::logical_replication_of_truncate src/hooks.rs '|| smgr::commit_has_deletes()' ''
+guard configurations::logical_replication_of_truncate src/hooks.rs 'smgr::commit_has_deletes()' 'false'
 guard stalls::any_transaction_or_a_look_at_the_views_lets_the_checkpoint_through src/hooks.rs \
-    'watchdog::on(Event::TransactionOver);' ''
+    '&& !watchdog::is_due()' ''

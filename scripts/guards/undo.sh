@@ -27,4 +27,6 @@ guard undo::putback::owners::a_superuser_s_table_does_not_call_it src/hooks.rs \
 guard undo::putback::refusals::nothing_is_lost_or_merged_in_silence src/undo/record/truncation.rs \
     'Rows::Discarded => Oid::INVALID' 'Rows::Discarded => table.row().relfilenode'
 guard undo::putback::accidents::operators_that_are_printed_without_their_schema_keep_their_meaning \
-    src/undo/putback/sql/definitions.sql 'pg_temp.undo_path_for_operators(o)' 'NULL'
+    src/undo/putback/sql/run.sql 'pg_temp.undo_set_path(step), ' ''
+guard undo::putback::refusals::a_file_that_is_freed_while_it_is_read_is_not_taken_for_empty \
+    src/undo/restore/heap_files.rs '!= open.modified' '== -1'

@@ -17,14 +17,19 @@ const UNATTENDED: Duration = TICK.saturating_mul(2);
 
 #[inline(always)]
 pub fn on(event: Event) {
-    if matches!(event, Event::TransactionOver) && shared::is_unattended_for(UNATTENDED) {
+    if matches!(event, Event::TransactionOver) && is_due() {
         // The transaction has already ended, so any error is caught (invariant 6).
         _ = contain(enforce_checkpoint_wait);
     }
 }
 
+#[inline(always)]
+pub fn is_due() -> bool {
+    shared::is_unattended_for(UNATTENDED)
+}
+
 pub fn look_if_unattended() {
-    if shared::is_unattended_for(UNATTENDED) {
+    if is_due() {
         enforce_checkpoint_wait();
     }
 }

@@ -109,7 +109,7 @@ pub fn pending_deletes(at_commit: bool) -> Vec<Locator> {
     }
 }
 
-/// Whether a commit would delete any storage that [`pending_deletes`] lists. Every commit asks this,
+/// Whether a commit would delete any storage that [`pending_deletes`] lists. Every writer asks this,
 /// so it is spared pgrx's guard.
 ///
 /// # Safety

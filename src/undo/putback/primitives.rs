@@ -95,7 +95,7 @@ pub fn execute(call: Call) -> Result<Datum, Report> {
         settings::unpin(&settings::FOR_NAMES);
     }
     // This one holds the constants of indexes too.
-    if action == b"count" {
+    if action == b"count on the usual path" {
         settings::unpin(&[settings::SEARCH_PATH]);
     }
     // SAFETY: after an error, the abort puts the user and the settings back.

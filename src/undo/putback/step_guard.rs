@@ -51,9 +51,10 @@ fn check(function: Oid) {
     let is_trusted = unsafe {
         let row = pg_sys::SearchSysCache1(PROCOID as _, function.into());
         row.is_null() || {
-            let owner = (*pg_sys::heap_tuple_get_struct::<pg_sys::FormData_pg_proc>(row)).proowner;
+            let form = &*pg_sys::heap_tuple_get_struct::<pg_sys::FormData_pg_proc>(row);
+            let (owner, runs_as_owner) = (form.proowner, form.prosecdef);
             pg_sys::ReleaseSysCache(row);
-            pg_sys::superuser_arg(owner)
+            runs_as_owner || pg_sys::superuser_arg(owner)
         }
     };
     if !is_trusted && miscinit::is_superuser() {

@@ -134,29 +134,13 @@ BEGIN
     END CASE;
 END $$;
 
--- JOIN ... USING, IS DISTINCT FROM and the like are printed without their operator's schema. This puts the
--- schemas of an object's operators on the path, but none in which another role could offer a function.
-CREATE FUNCTION pg_temp.undo_path_for_operators(o pg_temp.undo_object) RETURNS text LANGUAGE plpgsql STABLE AS $$
-BEGIN
-    IF NOT o.doc->'depends' @> '[{"type": "operator"}]' THEN
-        RETURN NULL;
-    END IF;
-    RETURN (
-        SELECT 'SET LOCAL search_path = pg_catalog, ' || string_agg(DISTINCT schema::text, ', ') || ', pg_temp; '
-        FROM undo_dependency d, to_regnamespace(substring(d.identity FROM '^((?:"[^"]*")+|[^.]*)\.')) schema
-        WHERE d.n = o.n AND d.type = 'operator' AND NOT EXISTS (
-            SELECT FROM (SELECT proowner FROM pg_proc WHERE pronamespace = schema
-                         UNION SELECT oprowner FROM pg_operator WHERE oprnamespace = schema) owners (role)
-            WHERE role <> o.owner AND NOT pg_temp.undo_is_superuser(role)));
-END $$;
-
 CREATE FUNCTION pg_temp.undo_add(
     place int, object text, statement text, role oid DEFAULT NULL, action text DEFAULT 'define', kept bigint DEFAULT NULL,
-    relation text DEFAULT NULL)
+    relation text DEFAULT NULL, schemas oid[] DEFAULT NULL)
 RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     IF statement IS NOT NULL THEN
-        INSERT INTO undo_step VALUES ($1, $2, $3, $4, $5, $6, $7);
+        INSERT INTO undo_step VALUES ($1, $2, $3, $4, $5, $6, $7, $8);
     END IF;
 END $$;
 
@@ -235,8 +219,9 @@ BEGIN
     ELSIF o.r->>'contype' = 'f' THEN
         PERFORM pg_temp.undo_plan_foreign_key(o);
     ELSE
-        PERFORM pg_temp.undo_add(o.position, o.label,
-            coalesce(pg_temp.undo_path_for_operators(o), '') || pg_temp.undo_create_statement(o), maker);
+        PERFORM pg_temp.undo_add(o.position, o.label, pg_temp.undo_create_statement(o), maker, schemas => ARRAY(
+            SELECT to_regnamespace(substring(identity FROM '^((?:"[^"]*")+|[^.]*)\.'))::oid
+            FROM undo_dependency WHERE n = o.n AND type = 'operator'));
     END IF;
     IF (has_grants OR o.type = 'statistics object') AND maker IS NULL AND NOT is_identity AND o.owner <> pg_temp.undo_caller() THEN
         PERFORM pg_temp.undo_add(o.position, o.label, format('ALTER %s OWNER TO %s', pg_temp.undo_sql_name(o), pg_temp.undo_role(o.owner)));

@@ -90,6 +90,15 @@ CREATE FUNCTION pg_temp.undo_conflict_query(l pg_temp.undo_load) RETURNS text LA
     HAVING count(*) > 0
 $$;
 
+-- The query is printed for the pinned search_path. But before 17 an index's function may rely on the usual one.
+CREATE FUNCTION pg_temp.undo_count(l pg_temp.undo_load, query text, kept bigint) RETURNS bigint LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM pg_temp.undo_require_owner(l.name, l.owner);
+    RETURN pg_temp.undo_execute(l.owner, query, 'count', kept);
+EXCEPTION WHEN undefined_function OR undefined_table OR undefined_object THEN
+    RETURN pg_temp.undo_execute(l.owner, query, 'count on the usual path', kept);
+END $$;
+
 CREATE FUNCTION pg_temp.undo_check_loads(sets_aside bool) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     l undo_load;
@@ -97,19 +106,18 @@ DECLARE
     with_rows oid[] := '{}';
 BEGIN
     FOREACH l IN ARRAY ARRAY(SELECT one FROM undo_load one WHERE NOT is_new) LOOP
-        PERFORM pg_temp.undo_require_owner(l.name, l.owner);
-        l.has_rows := pg_temp.undo_execute(l.owner, format('SELECT FROM ONLY %s LIMIT 1', l.name), 'count', NULL) > 0;
-        IF l.has_rows THEN
-            with_rows := with_rows || l.oid;
-        END IF;
         BEGIN
+            l.has_rows := pg_temp.undo_count(l, format('SELECT FROM ONLY %s LIMIT 1', l.name), NULL) > 0;
+            IF l.has_rows THEN
+                with_rows := with_rows || l.oid;
+            END IF;
             INSERT INTO undo_problem SELECT l.label, problem FROM pg_temp.undo_column_problems(l) problem;
             CONTINUE WHEN FOUND OR sets_aside OR NOT l.has_rows OR pg_temp.undo_conflict_query(l) IS NULL;
-            conflicts := pg_temp.undo_execute(l.owner, pg_temp.undo_conflict_query(l), 'count', l.kept);
+            conflicts := pg_temp.undo_count(l, pg_temp.undo_conflict_query(l), l.kept);
             INSERT INTO undo_problem
             SELECT l.label, format('%s of its kept rows conflict with new ones; see new_rows => ''set_aside''', conflicts)
             WHERE conflicts > 0;
-        EXCEPTION WHEN datatype_mismatch OR data_corrupted OR object_not_in_prerequisite_state THEN
+        EXCEPTION WHEN datatype_mismatch OR data_corrupted OR object_not_in_prerequisite_state OR insufficient_privilege THEN
             INSERT INTO undo_problem VALUES (l.label, SQLERRM);
         END;
     END LOOP;
@@ -147,6 +155,12 @@ BEGIN
     PERFORM pg_temp.undo_spread_refusals();
 END $$;
 
+-- The operators of a constraint that are not built in.
+CREATE FUNCTION pg_temp.undo_operators(relation oid, key name) RETURNS oid[] LANGUAGE sql STABLE AS $$
+    SELECT ARRAY(SELECT DISTINCT refobjid FROM pg_constraint c JOIN pg_depend ON classid = c.tableoid AND objid = c.oid
+                 WHERE conrelid = relation AND conname = key AND refclassid = 'pg_operator'::regclass ORDER BY 1)
+$$;
+
 -- Nothing fires again, and no foreign key acts. A deferrable key's trigger stays on, since it is the check.
 -- Rows that a NOT VALID constraint has tolerated must pass it again.
 CREATE FUNCTION pg_temp.undo_plan_silence(l pg_temp.undo_load) RETURNS void LANGUAGE plpgsql AS $$
@@ -162,7 +176,11 @@ BEGIN
 
     PERFORM pg_temp.undo_add(pg_temp.undo_phase('disable'), l.label, format('ALTER TABLE %s DROP CONSTRAINT %I', l.name, conname)),
             pg_temp.undo_add(pg_temp.undo_phase('load') + 1, l.label,
-                format('ALTER TABLE %s ADD CONSTRAINT %I %s', l.name, conname, pg_get_constraintdef(oid)), l.owner),
+                format('ALTER TABLE %s ADD CONSTRAINT %I %s', l.name, conname, pg_get_constraintdef(oid)), l.owner,
+                schemas => ARRAY(SELECT oprnamespace FROM pg_operator o WHERE o.oid = ANY (pg_temp.undo_operators(l.now, conname)))),
+            pg_temp.undo_add(pg_temp.undo_phase('load') + 2, l.label,
+                format('SELECT %1$L WHERE pg_temp.undo_operators(%2$L, %1$L) <> %3$L', conname, l.now, pg_temp.undo_operators(l.now, conname)),
+                action => 'check operators'),
             pg_temp.undo_add(pg_temp.undo_phase('load') + 2, l.label,
                 format('COMMENT ON CONSTRAINT %I ON %s IS ', conname, l.name) || quote_literal(obj_description(oid, 'pg_constraint')))
     FROM pg_constraint WHERE conrelid = l.now AND contype IN ('c', 'n') AND NOT convalidated AND coninhcount = 0
@@ -177,9 +195,6 @@ DECLARE
     suffix text := '_set_aside_' || xid;
     stem text := class.relname;
     aside text;
-    -- A publication refuses a DELETE from such a table.
-    lacks_identity bool := class.relreplident IN ('d', 'n') AND pg_get_replica_identity_index(l.now) IS NULL
-        AND EXISTS (SELECT FROM pg_publication WHERE pubdelete);
 BEGIN
     IF octet_length(stem || suffix) > 63 THEN
         suffix := '_' || l.now || suffix;
@@ -189,6 +204,12 @@ BEGIN
     END IF;
     aside := format('%s.%I', class.relnamespace::regnamespace, stem || suffix);
     INSERT INTO undo_problem SELECT l.label, format('the name %s is taken', aside) WHERE to_regclass(aside) IS NOT NULL;
+    IF class.relreplident <> 'f' AND pg_get_replica_identity_index(l.now) IS NULL THEN
+        INSERT INTO undo_problem
+        SELECT l.label, format('its new rows cannot be set aside, since publication %I publishes deletes and it has no replica identity', pubname)
+        FROM pg_publication, pg_get_publication_tables(pubname::text) published
+        WHERE pubdelete AND (published.relid = l.now OR published.relid IN (SELECT pg_partition_ancestors(l.now)));
+    END IF;
 
     PERFORM pg_temp.undo_add(phase, 'table ' || aside, format('CREATE TABLE %s (%s)', aside, string_agg(
         concat(quote_ident(attname), ' ', format_type(atttypid, atttypmod), ' COLLATE ' || nullif(attcollation, 0)::regcollation::text),
@@ -200,10 +221,7 @@ BEGIN
     PERFORM pg_temp.undo_add(phase, 'table ' || aside, pg_temp.undo_revoke(aside, l.owner));
     PERFORM pg_temp.undo_add(phase, 'table ' || aside, format('GRANT ALL ON %s TO %I', aside, current_user));
     PERFORM pg_temp.undo_add(phase, 'table ' || aside, format('ALTER TABLE %s ENABLE ROW LEVEL SECURITY', aside)) WHERE class.relrowsecurity;
-    PERFORM pg_temp.undo_add(phase, l.label, format('ALTER TABLE ONLY %s REPLICA IDENTITY FULL', l.name)) WHERE lacks_identity;
     PERFORM pg_temp.undo_add(phase, l.label, 'DELETE FROM ONLY ' || l.name, l.owner, 'delete', relation => l.name);
-    PERFORM pg_temp.undo_add(phase, l.label, format('ALTER TABLE ONLY %s REPLICA IDENTITY %s', l.name,
-        CASE class.relreplident WHEN 'd' THEN 'DEFAULT' ELSE 'NOTHING' END)) WHERE lacks_identity;
 END $$;
 
 -- Has core check a foreign key's rows in one table, by a copy of the key that is taken back. That also

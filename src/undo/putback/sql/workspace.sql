@@ -79,6 +79,8 @@ CREATE TEMP TABLE undo_step (
     kept bigint,
     -- What the statement reads or writes without having to own it.
     relation text,
+    -- Those of the operators that it uses.
+    schemas oid[],
     rows bigint,
     n int GENERATED ALWAYS AS IDENTITY
 ) USING heap;

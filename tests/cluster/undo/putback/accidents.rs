@@ -150,7 +150,8 @@ fn operators_that_are_printed_without_their_schema_keep_their_meaning() {
     let db = cluster().start();
     let mut session = db.connect();
     session.run(
-        "CREATE EXTENSION citext; CREATE TABLE a (e citext); CREATE TABLE b (e citext);
+        "CREATE EXTENSION citext; CREATE TABLE b (e citext);
+         CREATE TABLE a (e citext, differs bool GENERATED ALWAYS AS (e IS DISTINCT FROM 'x') STORED);
          INSERT INTO a VALUES ('X'); INSERT INTO b VALUES ('x');
          CREATE VIEW v AS SELECT e, count(*) FROM a JOIN b USING (e) GROUP BY e;
          CREATE TRIGGER t BEFORE UPDATE ON a FOR EACH ROW WHEN (OLD.e IS DISTINCT FROM NEW.e)
@@ -158,7 +159,17 @@ fn operators_that_are_printed_without_their_schema_keep_their_meaning() {
     );
     let xid = accident(&mut session, "DROP TABLE a CASCADE");
     session.run(&undo_sql(xid, ""));
+    assert_eq!(session.run("TABLE a"), ["X|f"]);
     assert_eq!(session.run("TABLE v"), ["X|1"]);
+
+    // Such a check is dropped for the load, and added again.
+    session.run("ALTER TABLE b ADD CONSTRAINT c CHECK (e IS DISTINCT FROM 'x') NOT VALID");
+    let xid = accident(&mut session, "TRUNCATE b");
+    session.run("BEGIN; CREATE ROLE third; CREATE FUNCTION f() RETURNS int RETURN 1; ALTER FUNCTION f OWNER TO third");
+    assert!(session.error(&undo_sql(xid, "")).detail.unwrap().contains("with other operators: c"));
+    session.run("ROLLBACK");
+    session.run(&undo_sql(xid, ""));
+    assert_eq!(session.error("INSERT INTO b VALUES ('X')").code, "23514");
 }
 
 #[test]
@@ -181,7 +192,9 @@ fn rows_go_back_under_unusual_indexes_and_publications() {
 
     let xid = accident(&mut session, "TRUNCATE t");
     session.run("CREATE PUBLICATION p FOR TABLE t; INSERT INTO t VALUES (3)");
-    session.run(&undo_sql(xid, ", new_rows => 'set_aside'"));
+    let undo = undo_sql(xid, ", new_rows => 'set_aside'");
+    assert!(session.error(&undo).detail.unwrap().contains("it has no replica identity"));
+    session.run("ALTER TABLE t REPLICA IDENTITY FULL");
+    session.run(&undo);
     assert_eq!(session.run("SELECT id FROM t ORDER BY id"), ["1", "2"]);
-    assert!(session.holds("SELECT relreplident = 'd' FROM pg_class WHERE relname = 't'"));
 }

@@ -2,7 +2,8 @@
 
 use super::*;
 
-/// `s.run` runs its argument, but only during an undo. `s.fold` does so for `s.orders`, as a constant.
+/// `s.run` runs its argument, but only during an undo. `s.fold`, which core takes for a constant, runs
+/// the rows of `s.orders`.
 fn with_owner() -> Cluster {
     let db = cluster().start();
     db.run(
@@ -91,6 +92,12 @@ fn a_superuser_s_table_does_not_call_it() {
         let error = db.connect().error(&undo_sql(xid, ""));
         assert!(error.detail.unwrap().contains("would run as a superuser"), "{table}");
     }
+
+    session.run("CREATE TABLE indexed (id int); CREATE INDEX ON indexed (s.inlined(id))");
+    let xid = accident(&mut session, "TRUNCATE indexed");
+    assert!(problems(&mut db.connect(), xid)[0].starts_with("table public.indexed: the function"));
+    session.run("ALTER FUNCTION s.inlined SECURITY DEFINER");
+    db.connect().run(&undo_sql(xid, ""));
 }
 
 #[test]

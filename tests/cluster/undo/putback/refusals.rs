@@ -154,3 +154,22 @@ fn nothing_is_lost_or_merged_in_silence() {
         assert!(listed.iter().any(|one| one.starts_with(problem)), "{sql}: {listed:?}");
     }
 }
+
+/// As the worker does to a table that it has had to give up. A big one has no checksum to show that.
+#[test]
+fn a_file_that_is_freed_while_it_is_read_is_not_taken_for_empty() {
+    let db = cluster().start();
+    let mut session = db.connect();
+    session.run("CREATE TABLE t AS SELECT generate_series(1, 100000) AS id");
+    let xid = accident(&mut session, "TRUNCATE t");
+    let loading = db.stop_at("undo_batch_loaded");
+    let undo = db.connect().spawn(&undo_sql(xid, ""));
+    loading.reached();
+    let id = id_of(&mut session, "t");
+    let heap = kept_folder(&db).join(format!("5.{id}.heap.0"));
+    harness::run(
+        std::process::Command::new("fallocate").args(["--punch-hole", "--length=2MiB"]).arg(heap),
+    );
+    loading.release();
+    assert!(undo.finish().unwrap_err().detail.unwrap().contains("has changed since it was opened"));
+}
