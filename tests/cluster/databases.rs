@@ -104,14 +104,18 @@ fn two_that_free_the_same_trash_spare_a_backup_s_link() {
     let db = start();
     let mut session = db.connect_to("app");
     let backup = db.make_dir("backup").join("here");
-    std::fs::hard_link(db.data_dir().join(path_of(&mut session, "here")), &backup).unwrap();
+    let file = db.data_dir().join(path_of(&mut session, "here"));
+    std::fs::File::open(file).unwrap().sync_all().unwrap();
     let opened = db.stop_at("trash_opened");
     session.run("DROP TABLE here");
+    // The first step only looks for a tail that has not been written.
     opened.reached();
-    db.graveyard_files().iter().for_each(|file| std::fs::remove_file(file).unwrap());
+    let opened = opened.again();
+    opened.reached();
+    std::fs::rename(&db.graveyard_files()[0], &backup).unwrap();
     opened.release();
     db.drain();
-    assert_eq!(backup.metadata().unwrap().len(), 4 * MB);
+    assert_eq!(unfreed_bytes(&backup), 4 * MB);
     db.check();
 }
 

@@ -165,6 +165,10 @@ fn the_first_error_of_a_process_and_the_thousandth_are_caught_without_memory() {
         let mut session = db.connect();
         limit_memory(session.pid(), 8 * MB);
         assert!(session.holds(&format!("SELECT catch_error({earlier})")));
+        // Had their copies left anything behind, one would sooner or later need another block.
+        assert!(session.holds(
+            "SELECT max(total_nblocks) = 1 FROM pg_backend_memory_contexts WHERE name = 'lazy_drop error'"
+        ));
     }
     db.check();
 }
