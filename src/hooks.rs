@@ -294,9 +294,10 @@ unsafe extern "C-unwind" fn on_function_call(
     function: *mut pg_sys::FmgrInfo,
     private: *mut pg_sys::Datum,
 ) {
-    // SAFETY: core calls this directly.
+    // SAFETY: core calls this directly, with the function's look-up.
     unsafe {
         if event == FmgrHookEventType::FHET_START && interest::exists() {
+            send(Event::WrappedFunctionStarts((*function).fn_oid));
             send(Event::FunctionRuns);
         }
         if let Some(next) = next(|next| next.function_call) {

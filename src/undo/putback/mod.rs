@@ -61,6 +61,7 @@ pub fn undo(call: Call) -> Result<Datum, Report> {
     spi.run(c"SELECT pg_temp.undo_clean_up()", &[]);
     spi.finish();
     level.end();
+    forget_cached_expressions();
     marker::write(&recorded.carriers)?;
     fault::point("undo_marked");
     Ok(Datum::null())
@@ -83,11 +84,24 @@ pub fn undo_plan(call: Call) -> Result<Datum, Report> {
 }
 
 fn pin_settings() -> NestLevel {
+    // An abort repeats this, and so covers `undo_plan` and an undo that fails.
+    forget_cached_expressions();
     let level = NestLevel::begin();
     settings::pin(&settings::FOR_NAMES);
     settings::pin(&settings::FOR_CONSTANTS);
     settings::pin(&FOR_SCRIPTS);
     level
+}
+
+/// Core caches the expressions of indexes and partition keys with their SQL functions inlined. On the
+/// pinned `search_path` a function's body may mean something else, and the session's later INSERTs
+/// would then make wrong index entries.
+fn forget_cached_expressions() {
+    // SAFETY: the caller is in a transaction that may write.
+    unsafe {
+        pg_sys::CacheInvalidateRelcacheAll();
+        pg_sys::CommandCounterIncrement();
+    }
 }
 
 fn refuse(xid: u64, why: &str) -> Report {

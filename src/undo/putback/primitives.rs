@@ -90,13 +90,10 @@ pub fn execute(call: Call) -> Result<Datum, Report> {
     let (mut user, mut context) = (Oid::INVALID, 0);
     let level = settings::NestLevel::begin();
     // These statements hold no recorded text, but call functions that expect the usual settings.
-    if matches!(&action[..], b"load" | b"refresh" | b"analyze" | b"set aside" | b"delete") {
+    if matches!(&action[..], b"look" | b"load" | b"refresh" | b"analyze" | b"set aside" | b"delete")
+    {
         settings::unpin(&settings::FOR_CONSTANTS);
         settings::unpin(&settings::FOR_NAMES);
-    }
-    // This one holds the constants of indexes too.
-    if action == b"count on the usual path" {
-        settings::unpin(&[settings::SEARCH_PATH]);
     }
     // SAFETY: after an error, the abort puts the user and the settings back.
     unsafe {

@@ -23,7 +23,9 @@ static RUNNING: Local<Option<Step>> = Local::new(None);
 pub fn on(event: Event) {
     let is_running = || RUNNING.with(|step| step.is_some());
     match event {
-        Event::ExpressionCalls(function) if is_running() => check(function),
+        Event::ExpressionCalls(function) if is_running() => check(function, true),
+        // It may have ceased to be SECURITY DEFINER since its expression was prepared.
+        Event::WrappedFunctionStarts(function) if is_running() => check(function, false),
         Event::StatementBegins(_) if is_running() && !miscinit::is_superuser() => {
             RUNNING.with(|step| step.iter_mut().for_each(|step| step.has_others_statement = true))
         }
@@ -46,7 +48,7 @@ pub fn run<T>(body: impl FnOnce() -> T) -> (T, bool) {
 }
 
 #[cold]
-fn check(function: Oid) {
+fn check(function: Oid, user_may_change: bool) {
     // SAFETY: a look-up in the catalog cache, whose row is read before its release.
     let is_trusted = unsafe {
         let row = pg_sys::SearchSysCache1(PROCOID as _, function.into());
@@ -54,7 +56,7 @@ fn check(function: Oid) {
             let form = &*pg_sys::heap_tuple_get_struct::<pg_sys::FormData_pg_proc>(row);
             let (owner, runs_as_owner) = (form.proowner, form.prosecdef);
             pg_sys::ReleaseSysCache(row);
-            runs_as_owner || pg_sys::superuser_arg(owner)
+            (user_may_change && runs_as_owner) || pg_sys::superuser_arg(owner)
         }
     };
     if !is_trusted && miscinit::is_superuser() {

@@ -7,10 +7,8 @@ use pgrx::pg_sys;
 
 pub struct Setting(pub &'static CStr, pub &'static CStr);
 
-pub const SEARCH_PATH: Setting = Setting(c"search_path", c"pg_catalog, pg_temp");
-
 pub const FOR_NAMES: [Setting; 3] = [
-    SEARCH_PATH,
+    Setting(c"search_path", c"pg_catalog, pg_temp"),
     Setting(c"quote_all_identifiers", c"off"),
     Setting(c"standard_conforming_strings", c"on"),
 ];

@@ -204,6 +204,7 @@ DECLARE
     maker oid := CASE WHEN pg_temp.undo_has_expression(o) THEN o.owner END;
     has_grants bool := o.r ?| '{typowner, proowner, nspowner}' OR o.r->>'relkind' IN ('r', 'p', 'v', 'm', 'S');
     is_identity bool := o.doc->>'is_identity' IS NOT DISTINCT FROM 'true';
+    action text := 'define';
 BEGIN
     -- These fold the constants in a table's checks, or in its partition key.
     IF o.type = 'table constraint' AND o.r->>'contype' = 'n' OR o.type IN ('trigger', 'index', 'table constraint') AND (
@@ -219,7 +220,10 @@ BEGIN
     ELSIF o.r->>'contype' = 'f' THEN
         PERFORM pg_temp.undo_plan_foreign_key(o);
     ELSE
-        PERFORM pg_temp.undo_add(o.position, o.label, pg_temp.undo_create_statement(o), maker, schemas => ARRAY(
+        IF o.doc ? 'index' AND EXISTS (SELECT FROM undo_dependency WHERE n = o.n AND type = 'function') THEN
+            action := 'build';
+        END IF;
+        PERFORM pg_temp.undo_add(o.position, o.label, pg_temp.undo_create_statement(o), maker, action, schemas => ARRAY(
             SELECT to_regnamespace(substring(identity FROM '^((?:"[^"]*")+|[^.]*)\.'))::oid
             FROM undo_dependency WHERE n = o.n AND type = 'operator'));
     END IF;

@@ -90,13 +90,17 @@ CREATE FUNCTION pg_temp.undo_conflict_query(l pg_temp.undo_load) RETURNS text LA
     HAVING count(*) > 0
 $$;
 
--- The query is printed for the pinned search_path. But before 17 an index's function may rely on the usual one.
-CREATE FUNCTION pg_temp.undo_count(l pg_temp.undo_load, query text, kept bigint) RETURNS bigint LANGUAGE plpgsql AS $$
+CREATE FUNCTION pg_temp.undo_count_conflicts(l pg_temp.undo_load) RETURNS bigint LANGUAGE plpgsql AS $$
+DECLARE
+    set_path text;
 BEGIN
+    SELECT pg_temp.undo_set_path(l.owner, array_remove(array_agg(oprnamespace), NULL), bool_or(refclassid = 'pg_proc'::regclass))
+    INTO set_path
+    FROM pg_index JOIN pg_depend ON classid = 'pg_class'::regclass AND objid = indexrelid
+    LEFT JOIN pg_operator o ON refclassid = o.tableoid AND refobjid = o.oid
+    WHERE indrelid = l.now;
     PERFORM pg_temp.undo_require_owner(l.name, l.owner);
-    RETURN pg_temp.undo_execute(l.owner, query, 'count', kept);
-EXCEPTION WHEN undefined_function OR undefined_table OR undefined_object THEN
-    RETURN pg_temp.undo_execute(l.owner, query, 'count on the usual path', kept);
+    RETURN pg_temp.undo_execute(l.owner, set_path || pg_temp.undo_conflict_query(l), 'count', l.kept);
 END $$;
 
 CREATE FUNCTION pg_temp.undo_check_loads(sets_aside bool) RETURNS void LANGUAGE plpgsql AS $$
@@ -107,13 +111,15 @@ DECLARE
 BEGIN
     FOREACH l IN ARRAY ARRAY(SELECT one FROM undo_load one WHERE NOT is_new) LOOP
         BEGIN
-            l.has_rows := pg_temp.undo_count(l, format('SELECT FROM ONLY %s LIMIT 1', l.name), NULL) > 0;
+            -- As the first query on the table, this also has core cache its indexes' expressions for the load.
+            PERFORM pg_temp.undo_require_owner(l.name, l.owner);
+            l.has_rows := pg_temp.undo_execute(l.owner, format('SELECT FROM ONLY %s LIMIT 1', l.name), 'look', NULL) > 0;
             IF l.has_rows THEN
                 with_rows := with_rows || l.oid;
             END IF;
             INSERT INTO undo_problem SELECT l.label, problem FROM pg_temp.undo_column_problems(l) problem;
             CONTINUE WHEN FOUND OR sets_aside OR NOT l.has_rows OR pg_temp.undo_conflict_query(l) IS NULL;
-            conflicts := pg_temp.undo_count(l, pg_temp.undo_conflict_query(l), l.kept);
+            conflicts := pg_temp.undo_count_conflicts(l);
             INSERT INTO undo_problem
             SELECT l.label, format('%s of its kept rows conflict with new ones; see new_rows => ''set_aside''', conflicts)
             WHERE conflicts > 0;

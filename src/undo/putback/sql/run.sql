@@ -61,16 +61,6 @@ BEGIN
     END IF;
 END $$;
 
--- JOIN ... USING, IS DISTINCT FROM and the like are printed without their operator's schema. This puts those
--- schemas on a step's path, but none in which another role offers a function that could be chosen instead.
-CREATE FUNCTION pg_temp.undo_set_path(step pg_temp.undo_step) RETURNS text LANGUAGE sql STABLE AS $$
-    SELECT 'SET LOCAL search_path = pg_catalog, ' || string_agg(DISTINCT schema::regnamespace::text, ', ') || ', pg_temp; '
-    FROM unnest(step.schemas) schema
-    WHERE NOT EXISTS (SELECT FROM (SELECT proowner FROM pg_proc WHERE pronamespace = schema
-                                   UNION SELECT oprowner FROM pg_operator WHERE oprnamespace = schema) owners (role)
-                      WHERE role IS DISTINCT FROM step.role AND NOT pg_temp.undo_is_superuser(role))
-$$;
-
 -- A check that fails becomes a problem, and the next step runs. Any other failure ends the undo.
 CREATE FUNCTION pg_temp.undo_take_steps(xid xid8) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
@@ -97,8 +87,8 @@ BEGIN
         IF step.relation IS NOT NULL THEN
             PERFORM pg_temp.undo_require_owner(step.relation, step.role);
         END IF;
-        IF step.schemas <> '{}' THEN
-            step.statement := concat(pg_temp.undo_set_path(step), step.statement);
+        IF step.schemas <> '{}' OR step.action = 'build' THEN
+            step.statement := pg_temp.undo_set_path(step.role, step.schemas, step.action = 'build') || step.statement;
         END IF;
         count := pg_temp.undo_execute(step.role, step.statement, step.action, step.kept);
         IF step.action IN ('load', 'set aside', 'move') THEN

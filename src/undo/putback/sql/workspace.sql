@@ -104,6 +104,20 @@ CREATE FUNCTION pg_temp.undo_is_superuser(role oid) RETURNS bool LANGUAGE sql ST
     SELECT EXISTS (SELECT FROM pg_roles WHERE oid = role AND rolsuper)
 $$;
 
+-- The SQL that widens the search_path for a statement which was printed for the pinned one.
+-- JOIN ... USING, IS DISTINCT FROM and the like are printed without their operator's schema. Those schemas are
+-- added, but none in which another role offers a function that could be chosen instead. An index's function may
+-- look names up as it runs, and then needs the usual path to give what it does in a query.
+CREATE FUNCTION pg_temp.undo_set_path(role oid, schemas oid[], with_usual bool) RETURNS text LANGUAGE sql STABLE AS $$
+    SELECT format('SELECT set_config(''search_path'', %L, true); ', concat_ws(', ', 'pg_catalog',
+        (SELECT nullif(btrim(reset_val), '') FROM pg_settings WHERE with_usual AND name = 'search_path'),
+        string_agg(DISTINCT schema::regnamespace::text, ', '), 'pg_temp'))
+    FROM unnest(schemas) schema
+    WHERE NOT EXISTS (SELECT FROM (SELECT proowner FROM pg_proc WHERE pronamespace = schema
+                                   UNION SELECT oprowner FROM pg_operator WHERE oprnamespace = schema) owners (owner)
+                      WHERE owner IS DISTINCT FROM role AND NOT pg_temp.undo_is_superuser(owner))
+$$;
+
 -- A schema's owner may replace any table in it, and its code may have run in an earlier step.
 CREATE FUNCTION pg_temp.undo_require_owner(relation text, role oid) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN

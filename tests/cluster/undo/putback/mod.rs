@@ -2,6 +2,7 @@
 
 mod accidents;
 mod core_tables;
+mod indexes;
 mod owners;
 mod random;
 mod recording;

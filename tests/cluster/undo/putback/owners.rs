@@ -101,6 +101,23 @@ fn a_superuser_s_table_does_not_call_it() {
 }
 
 #[test]
+fn its_function_cannot_cease_to_be_security_definer_halfway() {
+    let db = with_owner();
+    let mut session = db.connect();
+    session.run(
+        "SET ROLE app; ALTER FUNCTION s.run SECURITY DEFINER;
+         CREATE FUNCTION s.second() RETURNS bool LANGUAGE plpgsql SECURITY DEFINER
+         AS $$BEGIN ASSERT current_user = 'app'; RETURN true; END$$;
+         RESET ROLE;
+         CREATE TABLE mine (sql text CHECK (s.run(sql) AND s.second()));
+         INSERT INTO mine VALUES ('ALTER FUNCTION s.second SECURITY INVOKER')",
+    );
+    let xid = accident(&mut session, "TRUNCATE mine");
+    let error = db.connect().error(&undo_sql(xid, ""));
+    assert!(error.detail.unwrap().contains("would run as a superuser"));
+}
+
+#[test]
 fn a_partition_key_is_folded_as_its_owner() {
     let db = with_owner();
     let mut session = db.connect();

@@ -1,0 +1,66 @@
+//! Indexes whose meaning depends on `search_path`. Without `public`, citext's `=` becomes text's, with no error.
+
+use super::*;
+
+const ADMINS: &str = "SET enable_seqscan = off; SELECT id FROM t WHERE is_admin(name) ORDER BY id";
+
+fn with_index() -> Cluster {
+    let db = cluster().start();
+    db.run(
+        "CREATE EXTENSION citext;
+         CREATE FUNCTION is_admin(citext) RETURNS bool LANGUAGE sql IMMUTABLE AS $$SELECT $1 = 'admin'$$;
+         CREATE TABLE keys (id int PRIMARY KEY); INSERT INTO keys SELECT generate_series(1, 9);
+         CREATE TABLE t (id int REFERENCES keys, name citext); CREATE INDEX ON t (id) WHERE is_admin(name)",
+    );
+    db.run("INSERT INTO t VALUES (1, 'Admin')");
+    db
+}
+
+#[test]
+fn the_rows_that_come_back_are_in_the_index() {
+    let db = with_index();
+    let xid = accident(&mut db.connect(), "TRUNCATE t");
+    db.connect().run(&undo_sql(xid, ""));
+    assert_eq!(db.connect().run(ADMINS), ["1"]);
+
+    // From 17 on, core builds every index without the path.
+    if db.major() < 17 {
+        let xid = accident(&mut db.connect(), "DROP TABLE t");
+        db.connect().run(&undo_sql(xid, ""));
+        assert_eq!(db.connect().run(ADMINS), ["1"]);
+    }
+}
+
+/// The check of the foreign key is the session's first query on `t`, and runs on the pinned path.
+#[test]
+fn so_are_those_that_the_session_inserts_afterwards() {
+    let db = with_index();
+    let xid = accident(&mut db.connect(), "DROP TABLE keys CASCADE");
+    db.connect().run_each(&[
+        "BEGIN",
+        &undo_sql(xid, ""),
+        "ROLLBACK",
+        "INSERT INTO t VALUES (2, 'ADMIN')",
+    ]);
+    db.connect().run_each(&[
+        "BEGIN",
+        &undo_sql(xid, ""),
+        "INSERT INTO t VALUES (3, 'aDmin')",
+        "COMMIT",
+    ]);
+    assert_eq!(db.connect().run(ADMINS), ["1", "2", "3"]);
+}
+
+#[test]
+fn a_row_that_a_predicate_leaves_out_is_no_conflict() {
+    let db = with_index();
+    let mut session = db.connect();
+    session.run(
+        "CREATE TABLE p (id int, state citext); CREATE UNIQUE INDEX ON p (id) WHERE state IS DISTINCT FROM 'deleted';
+         INSERT INTO p VALUES (1, 'Deleted')",
+    );
+    let xid = accident(&mut session, "TRUNCATE p");
+    session.run("INSERT INTO p VALUES (1, 'live')");
+    session.run(&undo_sql(xid, ""));
+    assert_eq!(session.run("SELECT state FROM p ORDER BY 1"), ["Deleted", "live"]);
+}
