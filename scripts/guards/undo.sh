@@ -27,7 +27,7 @@ guard undo::putback::owners::a_superuser_s_table_does_not_call_it src/hooks.rs \
 guard undo::putback::refusals::nothing_is_lost_or_merged_in_silence src/undo/record/truncation.rs \
     'Rows::Discarded => Oid::INVALID' 'Rows::Discarded => table.row().relfilenode'
 guard undo::putback::accidents::operators_that_are_printed_without_their_schema_keep_their_meaning \
-    src/undo/putback/sql/run.sql "step.schemas <> '{}' OR" ''
+    src/undo/putback/sql/run.sql "step.schemas <> '{}'" false
 guard undo::putback::refusals::a_file_that_is_freed_while_it_is_read_is_not_taken_for_empty \
     src/undo/restore/heap_files.rs '!= open.modified' '== -1'
 guard undo::putback::owners::its_function_cannot_cease_to_be_security_definer_halfway \
@@ -35,5 +35,7 @@ guard undo::putback::owners::its_function_cannot_cease_to_be_security_definer_ha
 guard undo::putback::indexes::the_rows_that_come_back_are_in_the_index src/undo/putback/primitives.rs 'b"look" | ' ''
 guard undo::putback::indexes::the_rows_that_come_back_are_in_the_index src/undo/putback/sql/definitions.sql \
     "action := 'build';" ''
+guard undo::putback::indexes::another_role_s_function_is_not_taken_for_a_built_in_one \
+    src/undo/putback/sql/workspace.sql 'strpos(statement, proname) > 0' false
 guard undo::putback::indexes::so_are_those_that_the_session_inserts_afterwards src/undo/putback/mod.rs \
     'pg_sys::CacheInvalidateRelcacheAll();' ''

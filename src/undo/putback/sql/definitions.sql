@@ -220,7 +220,7 @@ BEGIN
     ELSIF o.r->>'contype' = 'f' THEN
         PERFORM pg_temp.undo_plan_foreign_key(o);
     ELSE
-        IF o.doc ? 'index' AND EXISTS (SELECT FROM undo_dependency WHERE n = o.n AND type = 'function') THEN
+        IF o.doc ? 'index' AND EXISTS (SELECT FROM undo_dependency WHERE n = o.n AND type IN ('function', 'operator')) THEN
             action := 'build';
         END IF;
         PERFORM pg_temp.undo_add(o.position, o.label, pg_temp.undo_create_statement(o), maker, action, schemas => ARRAY(

@@ -92,15 +92,14 @@ $$;
 
 CREATE FUNCTION pg_temp.undo_count_conflicts(l pg_temp.undo_load) RETURNS bigint LANGUAGE plpgsql AS $$
 DECLARE
-    set_path text;
+    schemas oid[] := pg_temp.undo_usual_schemas(l.owner) || ARRAY(
+        SELECT oprnamespace FROM pg_index
+        JOIN pg_depend ON classid = 'pg_class'::regclass AND objid = indexrelid
+        JOIN pg_operator o ON refclassid = o.tableoid AND refobjid = o.oid
+        WHERE indrelid = l.now);
 BEGIN
-    SELECT pg_temp.undo_set_path(l.owner, array_remove(array_agg(oprnamespace), NULL), bool_or(refclassid = 'pg_proc'::regclass))
-    INTO set_path
-    FROM pg_index JOIN pg_depend ON classid = 'pg_class'::regclass AND objid = indexrelid
-    LEFT JOIN pg_operator o ON refclassid = o.tableoid AND refobjid = o.oid
-    WHERE indrelid = l.now;
     PERFORM pg_temp.undo_require_owner(l.name, l.owner);
-    RETURN pg_temp.undo_execute(l.owner, set_path || pg_temp.undo_conflict_query(l), 'count', l.kept);
+    RETURN pg_temp.undo_execute(l.owner, pg_temp.undo_with_path(pg_temp.undo_conflict_query(l), l.owner, schemas), 'count', l.kept);
 END $$;
 
 CREATE FUNCTION pg_temp.undo_check_loads(sets_aside bool) RETURNS void LANGUAGE plpgsql AS $$

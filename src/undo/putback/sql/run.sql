@@ -87,8 +87,12 @@ BEGIN
         IF step.relation IS NOT NULL THEN
             PERFORM pg_temp.undo_require_owner(step.relation, step.role);
         END IF;
-        IF step.schemas <> '{}' OR step.action = 'build' THEN
-            step.statement := pg_temp.undo_set_path(step.role, step.schemas, step.action = 'build') || step.statement;
+        -- An earlier step may have brought one of these schemas back.
+        IF step.action = 'build' THEN
+            step.schemas := pg_temp.undo_usual_schemas(step.role) || step.schemas;
+        END IF;
+        IF step.schemas <> '{}' THEN
+            step.statement := pg_temp.undo_with_path(step.statement, step.role, step.schemas);
         END IF;
         count := pg_temp.undo_execute(step.role, step.statement, step.action, step.kept);
         IF step.action IN ('load', 'set aside', 'move') THEN

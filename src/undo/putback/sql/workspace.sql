@@ -104,18 +104,38 @@ CREATE FUNCTION pg_temp.undo_is_superuser(role oid) RETURNS bool LANGUAGE sql ST
     SELECT EXISTS (SELECT FROM pg_roles WHERE oid = role AND rolsuper)
 $$;
 
--- The SQL that widens the search_path for a statement which was printed for the pinned one.
--- JOIN ... USING, IS DISTINCT FROM and the like are printed without their operator's schema. Those schemas are
--- added, but none in which another role offers a function that could be chosen instead. An index's function may
--- look names up as it runs, and then needs the usual path to give what it does in a query.
-CREATE FUNCTION pg_temp.undo_set_path(role oid, schemas oid[], with_usual bool) RETURNS text LANGUAGE sql STABLE AS $$
-    SELECT format('SELECT set_config(''search_path'', %L, true); ', concat_ws(', ', 'pg_catalog',
-        (SELECT nullif(btrim(reset_val), '') FROM pg_settings WHERE with_usual AND name = 'search_path'),
-        string_agg(DISTINCT schema::regnamespace::text, ', '), 'pg_temp'))
-    FROM unnest(schemas) schema
-    WHERE NOT EXISTS (SELECT FROM (SELECT proowner FROM pg_proc WHERE pronamespace = schema
-                                   UNION SELECT oprowner FROM pg_operator WHERE oprnamespace = schema) owners (owner)
-                      WHERE owner IS DISTINCT FROM role AND NOT pg_temp.undo_is_superuser(owner))
+-- The schemas of the search_path that the session began with, as `role` would have them.
+CREATE FUNCTION pg_temp.undo_usual_schemas(role oid) RETURNS oid[] LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    usual text;
+    names name[];
+BEGIN
+    SET LOCAL search_path TO DEFAULT;
+    usual := pg_catalog.current_setting('search_path');
+    SET LOCAL search_path = pg_catalog, pg_temp;
+    PERFORM set_config('search_path', replace(usual, '"$user"', coalesce(role::regrole::text, '"$user"')), true);
+    names := pg_catalog.current_schemas(false);
+    SET LOCAL search_path = pg_catalog, pg_temp;
+    RETURN ARRAY(SELECT quote_ident(name)::regnamespace::oid FROM unnest(names) name);
+END $$;
+
+-- Puts `schemas` on the search_path of a statement that was printed for the pinned one. JOIN ... USING,
+-- IS DISTINCT FROM and the like are printed without their operator's schema, and an index's function may look names
+-- up as it runs. A schema is left out if another role has something there that could be chosen for a built-in one.
+CREATE FUNCTION pg_temp.undo_with_path(statement text, role oid, schemas oid[]) RETURNS text LANGUAGE sql STABLE AS $$
+    SELECT concat('SET LOCAL search_path = pg_catalog, ', string_agg(schema::regnamespace || ', ', '' ORDER BY position),
+                  'pg_temp; ', statement)
+    FROM unnest(schemas) WITH ORDINALITY path (schema, position)
+    WHERE NOT EXISTS (
+        SELECT FROM (SELECT proowner FROM pg_proc p
+                     WHERE pronamespace = schema AND strpos(statement, proname) > 0 AND EXISTS (
+                         SELECT FROM pg_proc WHERE proname = p.proname AND pronamespace = 'pg_catalog'::regnamespace)
+                     UNION
+                     SELECT oprowner FROM pg_operator o
+                     WHERE oprnamespace = schema AND EXISTS (
+                         SELECT FROM pg_operator WHERE oprname = o.oprname AND oprnamespace = 'pg_catalog'::regnamespace)
+                    ) owners (owner)
+        WHERE owner IS DISTINCT FROM role AND NOT pg_temp.undo_is_superuser(owner))
 $$;
 
 -- A schema's owner may replace any table in it, and its code may have run in an earlier step.

@@ -165,7 +165,7 @@ fn operators_that_are_printed_without_their_schema_keep_their_meaning() {
     // Such a check is dropped for the load, and added again.
     session.run("ALTER TABLE b ADD CONSTRAINT c CHECK (e IS DISTINCT FROM 'x') NOT VALID");
     let xid = accident(&mut session, "TRUNCATE b");
-    session.run("BEGIN; CREATE ROLE third; CREATE FUNCTION f() RETURNS int RETURN 1; ALTER FUNCTION f OWNER TO third");
+    session.run("BEGIN; CREATE ROLE third; ALTER OPERATOR = (citext, citext) OWNER TO third");
     assert!(session.error(&undo_sql(xid, "")).detail.unwrap().contains("with other operators: c"));
     session.run("ROLLBACK");
     session.run(&undo_sql(xid, ""));

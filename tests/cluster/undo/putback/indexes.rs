@@ -57,10 +57,46 @@ fn a_row_that_a_predicate_leaves_out_is_no_conflict() {
     let mut session = db.connect();
     session.run(
         "CREATE TABLE p (id int, state citext); CREATE UNIQUE INDEX ON p (id) WHERE state IS DISTINCT FROM 'deleted';
-         INSERT INTO p VALUES (1, 'Deleted')",
+         INSERT INTO p VALUES (1, 'Deleted');
+         CREATE ROLE other; ALTER FUNCTION is_admin OWNER TO other",
     );
     let xid = accident(&mut session, "TRUNCATE p");
     session.run("INSERT INTO p VALUES (1, 'live')");
     session.run(&undo_sql(xid, ""));
     assert_eq!(session.run("SELECT state FROM p ORDER BY 1"), ["Deleted", "live"]);
+}
+
+#[test]
+fn another_role_s_function_is_not_taken_for_a_built_in_one() {
+    let db = cluster().start();
+    let mut session = db.connect();
+    session.run(
+        "CREATE ROLE app; CREATE ROLE other; REVOKE EXECUTE ON FUNCTION set_config FROM PUBLIC;
+         CREATE TABLE t (id int, a int[]); CREATE UNIQUE INDEX ON t (id) WHERE cardinality(a) > 0;
+         INSERT INTO t VALUES (1, '{1}'); ALTER TABLE t OWNER TO app;
+         CREATE FUNCTION public.cardinality(int[]) RETURNS int LANGUAGE plpgsql IMMUTABLE
+         AS $$BEGIN RAISE 'it ran as %', current_user; END$$;
+         ALTER FUNCTION public.cardinality OWNER TO other",
+    );
+    let xid = accident(&mut session, "TRUNCATE t");
+    session.run("INSERT INTO t VALUES (2, '{1}')");
+    session.run(&undo_sql(xid, ""));
+    assert_eq!(session.run("SELECT id FROM t ORDER BY id"), ["1", "2"]);
+}
+
+/// The planner inlines the expressions of statistics for every query on their table.
+#[test]
+fn conflicts_are_counted_with_the_owner_s_schema_on_the_path() {
+    let db = cluster().start();
+    db.run(
+        r#"CREATE ROLE "An app"; CREATE SCHEMA AUTHORIZATION "An app"; SET ROLE "An app";
+           CREATE FUNCTION g(int) RETURNS int LANGUAGE sql IMMUTABLE AS 'SELECT $1';
+           CREATE FUNCTION f(int) RETURNS int LANGUAGE sql IMMUTABLE AS 'SELECT g($1)';
+           CREATE TABLE t (id int PRIMARY KEY, x int); CREATE STATISTICS s ON (f(x)) FROM t;
+           INSERT INTO t VALUES (1, 1)"#,
+    );
+    let xid = accident(&mut db.connect(), r#"TRUNCATE "An app".t"#);
+    db.run(r#"INSERT INTO "An app".t VALUES (1, 2)"#);
+    let detail = db.connect().error(&undo_sql(xid, "")).detail.unwrap();
+    assert!(detail.contains("1 of its kept rows conflict"), "{detail}");
 }
