@@ -31,7 +31,7 @@ guard undo::putback::accidents::operators_that_are_printed_without_their_schema_
 guard undo::putback::refusals::a_file_that_is_freed_while_it_is_read_is_not_taken_for_empty \
     src/undo/restore/heap_files.rs '!= open.modified' '== -1'
 guard undo::putback::owners::its_function_cannot_cease_to_be_security_definer_halfway \
-    src/undo/putback/step_guard.rs 'check(function, false)' 'check(function, true)'
+    src/undo/putback/step_guard.rs 'WrappedFunctionStarts(function) if is_running()' 'WrappedFunctionStarts(function) if false'
 guard undo::putback::indexes::the_rows_that_come_back_are_in_the_index src/undo/putback/primitives.rs 'b"look" | ' ''
 guard undo::putback::indexes::the_rows_that_come_back_are_in_the_index src/undo/putback/sql/definitions.sql \
     "action := 'build';" ''
