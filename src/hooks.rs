@@ -264,10 +264,7 @@ unsafe fn send_access(
                 Event::TruncateNames(object)
             }
             // `ExecInitFunc` sends this for built-in functions too, which pass no other hook.
-            (OAT_FUNCTION_EXECUTE, ..) => {
-                send(Event::ExpressionCalls(object));
-                Event::FunctionRuns
-            }
+            (OAT_FUNCTION_EXECUTE, ..) => Event::ExpressionCalls(object),
             _ => return,
         });
     }
@@ -282,7 +279,6 @@ unsafe extern "C-unwind" fn on_function_look_up(function: Oid) -> bool {
         if interest::exists() {
             // `inline_function` asks too, and its function is then never called.
             send(Event::ExpressionCalls(function));
-            send(Event::FunctionRuns);
         }
         next(|next| next.function_look_up).is_some_and(|next| next(function))
     }
@@ -298,7 +294,6 @@ unsafe extern "C-unwind" fn on_function_call(
     unsafe {
         if event == FmgrHookEventType::FHET_START && interest::exists() {
             send(Event::WrappedFunctionStarts((*function).fn_oid));
-            send(Event::FunctionRuns);
         }
         if let Some(next) = next(|next| next.function_call) {
             next(event, function, private);

@@ -2,11 +2,11 @@
 # shellcheck shell=bash disable=SC2154
 
 guard repeated_truncate::triggers_find_the_table_as_it_is src/hooks.rs \
-    'send(Event::FunctionRuns);' ''
+    'send(Event::ExpressionCalls(function));' ''
 guard repeated_truncate::triggers_find_the_table_as_it_is src/hooks.rs \
     'event == FmgrHookEventType::FHET_START' 'false'
 guard repeated_truncate::the_condition_of_a_trigger_finds_the_indexes src/hooks.rs \
-    '(OAT_FUNCTION_EXECUTE, ..) => {' '(OAT_FUNCTION_EXECUTE, ..) if false => {'
+    '(OAT_FUNCTION_EXECUTE, ..) =>' '(OAT_FUNCTION_EXECUTE, ..) if false =>'
 guard repeated_truncate::an_spgist_index_forgets_its_old_pages src/truncate/truncation.rs \
     'forget_method_cache(&index);' ''
 guard repeated_truncate::the_rows_survive_a_crash_at_any_wal_level src/truncate/truncation.rs \

@@ -15,9 +15,7 @@ pub enum Event {
     /// Around `standard_ProcessUtility`. After an error the end does not come, but an abort does.
     StatementBegins(Statement),
     StatementEnds,
-    /// A function is about to run: a trigger's, or any in an expression, such as a WHEN clause.
-    FunctionRuns,
-    /// An expression that is about to be evaluated, or simplified, calls this function.
+    /// This function is about to be called or inlined, for an expression, a trigger or an access method.
     ExpressionCalls(Oid),
     /// A function that is SECURITY DEFINER or has a SET clause starts, with its user and settings in force.
     WrappedFunctionStarts(Oid),

@@ -11,6 +11,7 @@ const WARNINGS: &[&str] = &[
     "because the worker is not running",
     "before it was published",
     "leaves no room",
+    "will not free what prepared transaction",
     "is not a PostgreSQL backend process",
     "no transaction in progress",
     // Core says these two when it replays a DROP DATABASE a second time.

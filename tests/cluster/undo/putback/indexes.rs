@@ -92,11 +92,12 @@ fn conflicts_are_counted_with_the_owner_s_schema_on_the_path() {
         r#"CREATE ROLE "An app"; CREATE SCHEMA AUTHORIZATION "An app"; SET ROLE "An app";
            CREATE FUNCTION g(int) RETURNS int LANGUAGE sql IMMUTABLE AS 'SELECT $1';
            CREATE FUNCTION f(int) RETURNS int LANGUAGE sql IMMUTABLE AS 'SELECT g($1)';
-           CREATE TABLE t (id int PRIMARY KEY, x int); CREATE STATISTICS s ON (f(x)) FROM t;
-           INSERT INTO t VALUES (1, 1)"#,
+           CREATE TABLE t (id int PRIMARY KEY, x int); INSERT INTO t VALUES (1, 1)"#,
     );
     let xid = accident(&mut db.connect(), r#"TRUNCATE "An app".t"#);
-    db.run(r#"INSERT INTO "An app".t VALUES (1, 2)"#);
+    db.run(
+        r#"SET ROLE "An app"; INSERT INTO t VALUES (1, 2); CREATE STATISTICS s ON (f(x)) FROM t"#,
+    );
     let detail = db.connect().error(&undo_sql(xid, "")).detail.unwrap();
     assert!(detail.contains("1 of its kept rows conflict"), "{detail}");
 }
