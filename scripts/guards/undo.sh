@@ -39,3 +39,5 @@ guard undo::putback::indexes::another_role_s_function_is_not_taken_for_a_built_i
     src/undo/putback/sql/workspace.sql 'strpos(statement, proname) > 0' false
 guard undo::putback::indexes::so_are_those_that_the_session_inserts_afterwards src/undo/putback/mod.rs \
     'pg_sys::CacheInvalidateRelcacheAll();' ''
+guard undo::putback::indexes::one_that_the_truncate_has_made_valid_is_reported src/undo/record/truncation.rs \
+    'filter(|_| !is_valid)' 'filter(|_| !is_valid && false)'

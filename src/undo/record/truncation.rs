@@ -8,11 +8,13 @@ use pgrx::pg_sys::{self, Oid};
 use super::json::Json;
 use super::object;
 use crate::pg::catalog::as_of::CatalogAsOf;
+use crate::pg::catalog::indexing::INDEX_BY_TABLE;
 use crate::pg::catalog::pg_class::Class;
 use crate::pg::compat;
 use crate::pg::storage::lmgr::{self, Lock, LockMode, Object};
 use crate::pg::utils::list;
 use crate::storage::files;
+use crate::undo::describe::catalog;
 
 /// What a TRUNCATE has done with a table's rows.
 #[derive(Clone, Copy)]
@@ -35,6 +37,9 @@ pub fn add_line(lines: &mut Vec<u8>, oid: Oid, before: CatalogAsOf, rows: Rows) 
     });
     json.flag("is_partitioned", table.kind() == pg_sys::RELKIND_PARTITIONED_TABLE);
     note_children(&mut json, &table);
+    if table.may_have_indexes() {
+        note_invalid_indexes(&mut json, oid, before);
+    }
 
     json.key("sequences").raw(b"[");
     // SAFETY: core returns a list of OIDs.
@@ -50,6 +55,24 @@ pub fn add_line(lines: &mut Vec<u8>, oid: Oid, before: CatalogAsOf, rows: Rows) 
     let mut all = Json { bytes: std::mem::take(lines), ..Json::default() };
     all.raw(&json.bytes);
     *lines = all.bytes;
+}
+
+/// A TRUNCATE builds them anew, and so makes them valid. The undo cannot take that back, but tells of it.
+fn note_invalid_indexes(json: &mut Json, table: Oid, before: CatalogAsOf) {
+    let invalid = before.scan(INDEX_BY_TABLE, [table], |row| {
+        let is_valid = catalog::value(row, c"indisvalid", pg_sys::BOOLOID)?.value() as u8 != 0;
+        row.oid(c"indexrelid").filter(|_| !is_valid)
+    });
+    if invalid.is_empty() {
+        return;
+    }
+    json.key("invalid_indexes").raw(b"[");
+    for index in invalid.into_iter().map(Object::relation) {
+        object::begin(json, index, 0);
+        object::identify(json, index, 0);
+        json.raw(b"}");
+    }
+    json.raw(b"]");
 }
 
 /// A parent by inheritance is not kept if it has no rows of its own, and the undo must not miss it.

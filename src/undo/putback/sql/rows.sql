@@ -40,6 +40,13 @@ BEGIN
     FROM undo_kept k WHERE NOT EXISTS (SELECT FROM undo_line l WHERE l.oid = k.oid AND l.doc ? 'identity');
 END $$;
 
+-- A TRUNCATE builds a table's indexes anew, also one that a failed CREATE INDEX CONCURRENTLY had left.
+CREATE FUNCTION pg_temp.undo_indexes_made_valid() RETURNS TABLE (label text, note text) LANGUAGE sql AS $$
+    SELECT DISTINCT 'index ' || pg_temp.undo_name(indexrelid), 'it was not valid until the TRUNCATE, and now is'
+    FROM undo_line l JOIN undo_load t USING (oid) CROSS JOIN jsonb_array_elements(l.doc->'invalid_indexes') i
+    JOIN pg_index ON indexrelid = (i->>'oid')::oid AND indisvalid
+$$;
+
 -- An assignment would round or cut values in silence, so each column must be just what it was.
 CREATE FUNCTION pg_temp.undo_column_problems(l pg_temp.undo_load) RETURNS SETOF text LANGUAGE sql AS $$
     WITH RECURSIVE now (name, number, type, modifier, generated) AS (
@@ -90,7 +97,7 @@ CREATE FUNCTION pg_temp.undo_conflict_query(l pg_temp.undo_load) RETURNS text LA
     HAVING count(*) > 0
 $$;
 
-CREATE FUNCTION pg_temp.undo_count_conflicts(l pg_temp.undo_load) RETURNS bigint LANGUAGE plpgsql AS $$
+CREATE FUNCTION pg_temp.undo_count_conflicts(l pg_temp.undo_load, query text) RETURNS bigint LANGUAGE plpgsql AS $$
 DECLARE
     schemas oid[] := pg_temp.undo_usual_schemas(l.owner) || ARRAY(
         SELECT oprnamespace FROM pg_index
@@ -99,12 +106,13 @@ DECLARE
         WHERE indrelid = l.now);
 BEGIN
     PERFORM pg_temp.undo_require_owner(l.name, l.owner);
-    RETURN pg_temp.undo_execute(l.owner, pg_temp.undo_with_path(pg_temp.undo_conflict_query(l), l.owner, schemas), 'count', l.kept);
+    RETURN pg_temp.undo_execute(l.owner, pg_temp.undo_with_path(query, l.owner, schemas), 'count', l.kept);
 END $$;
 
 CREATE FUNCTION pg_temp.undo_check_loads(sets_aside bool) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     l undo_load;
+    query text;
     conflicts bigint;
     with_rows oid[] := '{}';
 BEGIN
@@ -117,8 +125,10 @@ BEGIN
                 with_rows := with_rows || l.oid;
             END IF;
             INSERT INTO undo_problem SELECT l.label, problem FROM pg_temp.undo_column_problems(l) problem;
-            CONTINUE WHEN FOUND OR sets_aside OR NOT l.has_rows OR pg_temp.undo_conflict_query(l) IS NULL;
-            conflicts := pg_temp.undo_count_conflicts(l);
+            CONTINUE WHEN FOUND OR sets_aside OR NOT l.has_rows;
+            query := pg_temp.undo_conflict_query(l);
+            CONTINUE WHEN query IS NULL;
+            conflicts := pg_temp.undo_count_conflicts(l, query);
             INSERT INTO undo_problem
             SELECT l.label, format('%s of its kept rows conflict with new ones; see new_rows => ''set_aside''', conflicts)
             WHERE conflicts > 0;

@@ -48,6 +48,7 @@ BEGIN
     PERFORM pg_temp.undo_make_plan(xid, sets_aside, skip, false);
     RETURN QUERY SELECT DISTINCT object, NULL::text, problem FROM undo_problem ORDER BY 1, 3;
     RETURN QUERY SELECT label, '-- not brought back: ' || note, NULL FROM undo_object WHERE fate = 'left' ORDER BY n;
+    RETURN QUERY SELECT label, '-- ' || note, NULL FROM pg_temp.undo_indexes_made_valid() ORDER BY 1;
     RETURN QUERY SELECT object, concat('/* as ' || pg_temp.undo_role(role) || ' */ ', statement), NULL FROM undo_step ORDER BY position, n;
 END $$;
 
@@ -186,6 +187,8 @@ BEGIN
     FROM undo_object o
     FULL JOIN (SELECT object, action, sum(rows)::bigint AS rows, min(n) AS n FROM undo_step WHERE rows IS NOT NULL GROUP BY 1, 2) s
         ON s.object = o.label
+    UNION ALL
+    SELECT label, 'left', NULL, note FROM pg_temp.undo_indexes_made_valid()
     UNION ALL
     SELECT DISTINCT label, 'skipped', NULL::bigint, NULL FROM undo_line, concat_ws(' ', doc->>'type', doc->>'identity') label
     WHERE doc ? 'truncated' AND (label = ANY (skip) OR doc->>'identity' = ANY (skip))

@@ -110,6 +110,7 @@ DECLARE
     usual text;
     names name[];
 BEGIN
+    -- pg_settings has it too, but lists all settings for that, and this runs for each index.
     SET LOCAL search_path TO DEFAULT;
     usual := pg_catalog.current_setting('search_path');
     SET LOCAL search_path = pg_catalog, pg_temp;
@@ -125,7 +126,7 @@ END $$;
 CREATE FUNCTION pg_temp.undo_with_path(statement text, role oid, schemas oid[]) RETURNS text LANGUAGE sql STABLE AS $$
     SELECT concat('SET LOCAL search_path = pg_catalog, ', string_agg(schema::regnamespace || ', ', '' ORDER BY position),
                   'pg_temp; ', statement)
-    FROM unnest(schemas) WITH ORDINALITY path (schema, position)
+    FROM (SELECT schema, min(n) FROM unnest(schemas) WITH ORDINALITY given (schema, n) GROUP BY schema) path (schema, position)
     WHERE NOT EXISTS (
         SELECT FROM (SELECT proowner FROM pg_proc p
                      WHERE pronamespace = schema AND strpos(statement, proname) > 0 AND EXISTS (

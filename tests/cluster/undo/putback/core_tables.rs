@@ -69,7 +69,7 @@ fn families(session: &mut Session) -> Families {
     families
 }
 
-/// Returns the objects with a note, or the tables to blame for a refusal: all, if it names none.
+/// Returns the objects with a note, or those of the tables that a refusal names.
 fn drop_and_undo(
     session: &mut Session,
     tables: &[&String],
@@ -87,10 +87,22 @@ fn drop_and_undo(
                 .any(|word| word == table || word.starts_with(&format!("{table}.")))
         };
         let is_blamed = |table: &String| family[table].iter().any(|member| is_named(member));
-        let is_any_blamed = tables.iter().any(|table| is_blamed(table));
-        let blamed = tables.iter().filter(|table| !is_any_blamed || is_blamed(table));
-        blamed.map(|&table| table.clone()).collect()
+        tables.iter().filter(|table| is_blamed(table)).map(|&table| table.clone()).collect()
     })
+}
+
+/// For a refusal that names none of the tables, but for instance a column that had one for its type.
+/// Returns those that are refused on their own, or else all.
+fn refused_alone(db: &Cluster, tables: &[&String], family: &Families) -> Vec<String> {
+    let mut session = fresh_copy(db);
+    let mut refused = Vec::new();
+    for &table in tables {
+        if drop_and_undo(&mut session, &[table], family).is_err() {
+            refused.push(table.clone());
+            session = fresh_copy(db);
+        }
+    }
+    if refused.is_empty() { tables.iter().map(|&table| table.clone()).collect() } else { refused }
 }
 
 /// A refusal leaves the copy without some tables. So that one dump can judge all the others, the round
@@ -114,9 +126,13 @@ fn each_of_core_s_tables_is_dropped_and_undone() {
                     noted.extend(objects);
                     first += 1;
                 }
-                Err(blamed) if blamed.is_empty() => first += 1,
-                Err(blamed) => {
-                    refused.extend(blamed);
+                Err(_) if tables.is_empty() => first += 1,
+                Err(named) => {
+                    let is_unexplained = named.is_empty();
+                    refused.extend(named);
+                    if is_unexplained {
+                        refused.extend(refused_alone(&db, &tables, &family));
+                    }
                     session = fresh_copy(&db);
                 }
             }
@@ -139,7 +155,7 @@ fn all_of_core_s_tables_are_truncated_and_undone() {
     let before = dump(&db, "regression");
     let mut tables = fresh_copy(&db).run(TABLES);
     let all = tables.len();
-    loop {
+    let noted = loop {
         let mut session = fresh_copy(&db);
         let partitioned = session.run(&TABLES.replace("'r', 'p'", "'p'"));
         let plain = tables.iter().filter(|table| !partitioned.contains(table));
@@ -148,13 +164,16 @@ fn all_of_core_s_tables_are_truncated_and_undone() {
             &mut session,
             &format!("TRUNCATE {} RESTART IDENTITY CASCADE", list.join(", ")),
         );
-        let Err(error) = session.try_run(&noted_sql(xid)) else { break };
+        let error = match session.try_run(&noted_sql(xid)) {
+            Ok(noted) => break noted,
+            Err(error) => error,
+        };
         let (detail, tried) = (error.detail.clone().unwrap_or_default(), tables.len());
         println!("{detail}");
         tables.retain(|table| !detail.contains(&format!(" {table}: ")));
         assert!(tables.len() < tried, "{error:?}");
-    }
-    println!("{} of {all} came back", tables.len());
-    assert_no_silent_difference(&db, &before, &[]);
-    assert!(tables.len() * 10 >= all * 9);
+    };
+    println!("{} of {all} came back; with a note: {noted:?}", tables.len());
+    assert_no_silent_difference(&db, &before, &noted);
+    assert!((all - tables.len() + noted.len()) * 10 <= all);
 }

@@ -1,4 +1,5 @@
-//! Indexes whose meaning depends on `search_path`. Without `public`, citext's `=` becomes text's, with no error.
+//! Indexes that are not valid, or whose meaning depends on `search_path`. Without `public`, citext's `=`
+//! becomes text's, with no error.
 
 use super::*;
 
@@ -100,4 +101,26 @@ fn conflicts_are_counted_with_the_owner_s_schema_on_the_path() {
     );
     let detail = db.connect().error(&undo_sql(xid, "")).detail.unwrap();
     assert!(detail.contains("1 of its kept rows conflict"), "{detail}");
+}
+
+#[test]
+fn one_that_the_truncate_has_made_valid_is_reported() {
+    let db = cluster().start();
+    let mut session = db.connect();
+    session.run("CREATE TABLE t AS VALUES (1), (1); CREATE TABLE u AS TABLE t");
+    session.try_run("CREATE UNIQUE INDEX CONCURRENTLY mended ON t (column1)").unwrap_err();
+    session.try_run("CREATE UNIQUE INDEX CONCURRENTLY broken ON u (column1)").unwrap_err();
+    session.run("DELETE FROM t WHERE ctid = '(0,1)'; CREATE INDEX valid ON t (column1)");
+    let xid = accident(&mut session, "TRUNCATE t, u");
+
+    let refusal = session.try_run(&undo_sql(xid, "")).unwrap_err();
+    assert!(refusal.detail.unwrap().contains("unique constraint \"broken\""));
+    session.run("DROP INDEX broken");
+    let planned =
+        format!("SELECT object FROM lazy_drop.undo_plan('{xid}') WHERE statement LIKE '--%'");
+    assert_eq!(session.run(&planned), ["index public.mended"]);
+    assert_eq!(
+        session.run(&format!("{} WHERE note IS NOT NULL", undo_sql(xid, ""))),
+        ["index public.mended|left||it was not valid until the TRUNCATE, and now is"]
+    );
 }
