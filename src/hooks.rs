@@ -50,7 +50,6 @@ unsafe fn send(event: Event) {
 }
 
 /// The hooks that were there before ours.
-#[derive(Clone, Copy)]
 struct Next {
     shmem_startup: pg_sys::shmem_startup_hook_type,
     utility: pg_sys::ProcessUtility_hook_type,
@@ -62,14 +61,23 @@ struct Next {
 }
 
 static NEXT_SHMEM_REQUEST: Local<pg_sys::shmem_request_hook_type> = Local::new(None);
-static NEXT: Local<Option<Next>> = Local::new(None);
+static NEXT: Local<Next> = Local::new(Next {
+    shmem_startup: None,
+    utility: None,
+    executor_run: None,
+    access: None,
+    function_look_up: None,
+    function_call: None,
+    log: None,
+});
 /// The (sub)transaction that is ending, known by its resource owner.
 static ENDING: Local<Option<(pg_sys::ResourceOwner, Ending)>> = Local::new(None);
+static HEARS_RELEASES: Local<bool> = Local::new(false);
 
 /// Reads one of them. Each query passes several hooks, so the rest is not copied.
 #[inline(always)]
 fn next<Hook>(pick: impl FnOnce(&Next) -> Option<Hook>) -> Option<Hook> {
-    NEXT.with(|next| next.as_ref().and_then(pick))
+    NEXT.with(|next| pick(next))
 }
 
 unsafe extern "C-unwind" {
@@ -97,7 +105,6 @@ pub fn install() {
         NEXT_SHMEM_REQUEST.with(|slot| *slot = next);
         pg_sys::RegisterXactCallback(Some(on_transaction), none);
         pg_sys::RegisterSubXactCallback(Some(on_subtransaction), none);
-        pg_sys::RegisterResourceReleaseCallback(Some(on_release), none);
     }
 }
 
@@ -116,26 +123,17 @@ unsafe extern "C-unwind" fn on_shmem_request() {
             function_call: (&raw mut pg_sys::fmgr_hook).replace(Some(on_function_call)),
             log: (&raw mut pg_sys::emit_log_hook).replace(Some(on_log)),
         };
-        NEXT.with(|slot| *slot = Some(next));
+        NEXT.with(|slot| *slot = next);
         send(Event::SharedMemoryRequested);
     }
 }
 
 compat::executor_run_hook!(
     on_executor_run,
-    if let Some(subid) = xact::subtransaction_running_older_portal() {
-        send_cursor_event(subid)
-    },
+    xact::subtransaction_running_older_portal(),
+    |subid| send(Event::CursorRunsIn(subid)),
     next(|next| next.executor_run)
 );
-
-/// # Safety
-/// As for [`send`].
-#[inline(never)]
-unsafe fn send_cursor_event(subid: SubId) {
-    // SAFETY: by the caller's promise.
-    unsafe { send(Event::CursorRunsIn(subid)) }
-}
 
 unsafe extern "C-unwind" fn on_shmem_startup() {
     // SAFETY: core calls this directly.
@@ -264,7 +262,7 @@ unsafe fn send_access(
                 Event::TruncateNames(object)
             }
             // `ExecInitFunc` sends this for built-in functions too, which pass no other hook.
-            (OAT_FUNCTION_EXECUTE, ..) => Event::ExpressionCalls(object),
+            (OAT_FUNCTION_EXECUTE, ..) => Event::FunctionLookedUp(object),
             _ => return,
         });
     }
@@ -278,7 +276,7 @@ unsafe extern "C-unwind" fn on_function_look_up(function: Oid) -> bool {
     unsafe {
         if interest::exists() {
             // `inline_function` asks too, and its function is then never called.
-            send(Event::ExpressionCalls(function));
+            send(Event::FunctionLookedUp(function));
         }
         next(|next| next.function_look_up).is_some_and(|next| next(function))
     }
@@ -317,22 +315,23 @@ unsafe extern "C-unwind" fn on_log(error: *mut pg_sys::ErrorData) {
 }
 
 unsafe extern "C-unwind" fn on_transaction(event: XactEvent::Type, _: *mut c_void) {
+    use XactEvent::{XACT_EVENT_COMMIT, XACT_EVENT_PRE_COMMIT};
     // SAFETY: core calls this directly, and this frame holds nothing that needs dropping.
     unsafe {
-        match event {
-            _ if interest::exists() => send_transaction_event(event),
-            // Temporary tables are written, and storage can be dropped, with no call of any hook.
-            XactEvent::XACT_EVENT_PRE_COMMIT => {
-                if xact::touched_temp_objects() || xact::has_xid() && smgr::commit_has_deletes() {
-                    send_transaction_event(event);
-                }
+        // Temporary tables are written, and storage can be dropped, with no call of any hook.
+        if interest::exists() || xact::touched_temp_objects() {
+            send_transaction_event(event);
+        } else if event == XACT_EVENT_PRE_COMMIT {
+            if xact::has_xid() && smgr::commit_has_deletes() {
+                send_transaction_event(XACT_EVENT_PRE_COMMIT);
             }
-            XactEvent::XACT_EVENT_COMMIT
-                if !xact::touched_temp_objects() && !watchdog::is_due() =>
-            {
-                statements::on(Event::TransactionOver)
+        } else if event == XACT_EVENT_COMMIT {
+            statements::on(Event::TransactionOver);
+            if watchdog::is_due() {
+                send_transaction_event(XACT_EVENT_COMMIT);
             }
-            _ => send_transaction_event(event),
+        } else {
+            send_transaction_event(event);
         }
     }
 }
@@ -345,7 +344,11 @@ unsafe fn send_transaction_event(event: XactEvent::Type) {
     // SAFETY: by the caller's promise.
     unsafe {
         let ending = match event {
-            XACT_EVENT_PRE_COMMIT => return send(Event::BeforeCommit),
+            XACT_EVENT_PRE_COMMIT => {
+                // Here a failure still aborts, so no table that is to be kept can go unnoticed.
+                guarded(|| hear_releases_if_deleting(true));
+                return send(Event::BeforeCommit);
+            }
             XACT_EVENT_PRE_PREPARE => {
                 send(Event::BeforePrepare);
                 return send(Event::BeforeCommit);
@@ -363,12 +366,32 @@ unsafe fn send_transaction_event(event: XactEvent::Type) {
             XACT_EVENT_PREPARE | XACT_EVENT_PARALLEL_COMMIT | XACT_EVENT_PARALLEL_ABORT => None,
             _ => return,
         };
-        let owner = pg_sys::TopTransactionResourceOwner;
-        ENDING.with(|slot| *slot = ending.map(|ending| (owner, ending)));
-        if ending.is_none() {
+        if !await_release(pg_sys::TopTransactionResourceOwner, ending) {
             send(Event::TransactionOver);
         }
     }
+}
+
+/// Core would call `on_release` several times for each query, so a process asks for that only when it
+/// first has storage to delete.
+fn hear_releases_if_deleting(at_commit: bool) {
+    if !HEARS_RELEASES.with(|hears| *hears) && smgr::has_pending_deletes(at_commit) {
+        // SAFETY: core adds it at the head of its list, which a walk in progress has passed.
+        unsafe { pg_sys::RegisterResourceReleaseCallback(Some(on_release), std::ptr::null_mut()) };
+        HEARS_RELEASES.with(|hears| *hears = true);
+    }
+}
+
+/// Returns whether `BeforeDeletes` will be sent. Without memory, the deletes are left to core.
+fn await_release(owner: pg_sys::ResourceOwner, ending: Option<Ending>) -> bool {
+    let hears = || HEARS_RELEASES.with(|hears| *hears);
+    if let Some(ending) = ending.filter(|_| !hears()) {
+        // Invariant 6.
+        _ = elog::contain(|| hear_releases_if_deleting(ending == Ending::Commit));
+    }
+    let awaited = ending.filter(|_| hears()).map(|ending| (owner, ending));
+    ENDING.with(|slot| *slot = awaited);
+    awaited.is_some()
 }
 
 unsafe extern "C-unwind" fn on_subtransaction(
@@ -382,7 +405,7 @@ unsafe extern "C-unwind" fn on_subtransaction(
         unsafe {
             let owner = pg_sys::CurTransactionResourceOwner;
             send(Event::SubtransactionAborted(id));
-            ENDING.with(|slot| *slot = Some((owner, Ending::SubtransactionAbort)));
+            await_release(owner, Some(Ending::SubtransactionAbort));
         }
     }
 }

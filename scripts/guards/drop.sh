@@ -71,4 +71,4 @@ guard memory::the_first_error_of_a_process_and_the_thousandth_are_caught_without
 guard memory::replay_without_memory_leaves_the_drop_to_core src/drop/replay.rs 'outcome::attempt(step)' 'step()'
 guard configurations::logical_replication_of_truncate src/hooks.rs 'smgr::commit_has_deletes()' 'false'
 guard stalls::any_transaction_or_a_look_at_the_views_lets_the_checkpoint_through src/hooks.rs \
-    '&& !watchdog::is_due()' ''
+    'if watchdog::is_due()' 'if false'

@@ -2,7 +2,7 @@
 # shellcheck shell=bash disable=SC2154
 
 guard repeated_truncate::triggers_find_the_table_as_it_is src/hooks.rs \
-    'send(Event::ExpressionCalls(function));' ''
+    'send(Event::FunctionLookedUp(function));' ''
 guard repeated_truncate::triggers_find_the_table_as_it_is src/hooks.rs \
     'event == FmgrHookEventType::FHET_START' 'false'
 guard repeated_truncate::the_condition_of_a_trigger_finds_the_indexes src/hooks.rs \

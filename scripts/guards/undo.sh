@@ -23,7 +23,7 @@ guard undo::putback::owners::it_cannot_skip_steps src/undo/putback/sql/run.sql \
 guard undo::putback::owners::it_cannot_put_its_own_table_in_the_place_of_another_s \
     src/undo/putback/sql/run.sql 'IF step.relation IS NOT NULL' 'IF false'
 guard undo::putback::owners::a_superuser_s_table_does_not_call_it src/hooks.rs \
-    'send(Event::ExpressionCalls(function));' ''
+    'send(Event::FunctionLookedUp(function));' ''
 guard undo::putback::refusals::nothing_is_lost_or_merged_in_silence src/undo/record/truncation.rs \
     'Rows::Discarded => Oid::INVALID' 'Rows::Discarded => table.row().relfilenode'
 guard undo::putback::accidents::operators_that_are_printed_without_their_schema_keep_their_meaning \

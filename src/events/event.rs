@@ -16,7 +16,7 @@ pub enum Event {
     StatementBegins(Statement),
     StatementEnds,
     /// This function is about to be called or inlined, for an expression, a trigger or an access method.
-    ExpressionCalls(Oid),
+    FunctionLookedUp(Oid),
     /// A function that is SECURITY DEFINER or has a SET clause starts, with its user and settings in force.
     WrappedFunctionStarts(Oid),
     /// The statement that has begun may give new storage to a sequence that a query has open.
@@ -57,7 +57,7 @@ pub enum Event {
     Committed,
     Aborted,
     SubtransactionAborted(SubId),
-    /// Its locks are gone, and `smgrDoPendingDeletes` comes next.
+    /// Its locks are gone, and `smgrDoPendingDeletes` comes next. Without deletes this may be left out.
     BeforeDeletes(Ending),
     /// The last event of every transaction that has had any.
     TransactionOver,

@@ -124,15 +124,16 @@ pub unsafe fn pins_of_asynchronous_io(buffer: *mut pg_sys::BufferDesc) -> u32 {
     }
 }
 
-/// Defines `$name`, an `ExecutorRun_hook` that runs `$before` and then the hook `$next`.
+/// Defines `$name`, an `ExecutorRun_hook`. It passes what the option `$news` holds to `$tell`, and then
+/// runs the hook `$next`.
 macro_rules! executor_run_hook {
-    ($name:ident, $before:expr, $next:expr) => {
+    ($name:ident, $news:expr, $tell:expr, $next:expr) => {
         cfg_select! {
-            feature = "pg18" => { $crate::pg::compat::executor_run_hook!($name, $before, $next,); }
-            _ => { $crate::pg::compat::executor_run_hook!($name, $before, $next, once); }
+            feature = "pg18" => { $crate::pg::compat::executor_run_hook!($name, $news, $tell, $next,); }
+            _ => { $crate::pg::compat::executor_run_hook!($name, $news, $tell, $next, once); }
         }
     };
-    ($name:ident, $before:expr, $next:expr, $($once:ident)?) => {
+    ($name:ident, $news:expr, $tell:expr, $next:expr, $($once:ident)?) => {
         unsafe extern "C-unwind" fn $name(
             query: *mut pg_sys::QueryDesc,
             direction: pg_sys::ScanDirection::Type,
@@ -148,11 +149,24 @@ macro_rules! executor_run_hook {
                     $($once: bool)?
                 );
             }
-            // SAFETY: core calls this directly, and its arguments are passed on as they came.
-            unsafe {
-                $before;
-                $next.unwrap_or(standard_ExecutorRun)(query, direction, count, $($once)?)
+            /// Apart, so that the hook saves no registers for it.
+            #[inline(never)]
+            unsafe extern "C-unwind" fn tell_and_run(
+                query: *mut pg_sys::QueryDesc,
+                direction: pg_sys::ScanDirection::Type,
+                count: u64,
+                $($once: bool)?
+            ) {
+                // SAFETY: only the hook calls this, with core's arguments.
+                unsafe {
+                    $news.into_iter().for_each($tell);
+                    $next.unwrap_or(standard_ExecutorRun)(query, direction, count, $($once)?)
+                }
             }
+            let run =
+                if $news.is_some() { tell_and_run } else { $next.unwrap_or(standard_ExecutorRun) };
+            // SAFETY: core calls this directly, and its arguments are passed on as they came.
+            unsafe { run(query, direction, count, $($once)?) }
         }
     };
 }

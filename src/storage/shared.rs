@@ -102,7 +102,13 @@ fn note_new_work(graveyard: &Graveyard<Delayer>, now: Duration) {
 #[inline(always)]
 pub fn is_unattended_for(time: Duration) -> bool {
     let looked_at = MEMORY.get().looked_at.load(Relaxed);
-    looked_at != NEVER && process::now() >= Duration::from_micros(looked_at) + time
+    looked_at != NEVER && has_passed_since(looked_at, time)
+}
+
+/// Every commit passes its caller, which is cheaper without it.
+#[inline(never)]
+fn has_passed_since(microseconds: u64, time: Duration) -> bool {
+    process::now() >= Duration::from_micros(microseconds) + time
 }
 
 pub struct Look {

@@ -22,18 +22,22 @@ const CASES: &[(&str, &str, &str)] = &[
 pub fn count(lab: &mut Lab) {
     let cases = lab.scale(CASES, &CASES[..1]);
     let case = |name| format!("{name} (instructions)");
-    for side in Side::BOTH {
-        let mut db = lab.server(side, POOL, Place::Memory).start();
-        pgbench::create_tables(&db, 1);
+    let mut pair = lab.pair(POOL, Place::Memory, |server| server);
+    for db in &mut pair.0 {
+        pgbench::create_tables(db, 1);
         db.stop(Shutdown::Fast);
-        let callgrind = Callgrind::new(&db);
+    }
+    let callgrinds = pair.0.each_ref().map(Callgrind::new);
+    // The counts differ from one start of a server to the next, and hardly within one.
+    for side in lab.turns() {
+        let (db, callgrind) = (&mut pair.0[side.index()], &callgrinds[side.index()]);
         db.start_under(&callgrind.command().each_ref().map(String::as_str));
         db.run("SELECT count(*) FROM pgbench_accounts");
         for &(name, script, protocol) in cases {
-            for instructions in rounds(lab, &db, &callgrind, script, protocol) {
-                lab.results.record(&case(name), POOL, side, instructions);
-            }
+            let instructions = per_transaction(lab, db, callgrind, script, protocol);
+            lab.results.record(&case(name), POOL, side, instructions);
         }
+        db.stop(Shutdown::Fast);
     }
     for (name, ..) in cases {
         let added = lab.results.ratio(&case(name), POOL).map(|ratio| (ratio - 1.0) * 100.0);
@@ -41,14 +45,14 @@ pub fn count(lab: &mut Lab) {
     }
 }
 
-/// The instructions for one transaction, in each round. Both sides get the same transactions.
-fn rounds(
+/// Both sides get the same transactions.
+fn per_transaction(
     lab: &Lab,
     db: &Cluster,
     callgrind: &Callgrind,
     script: &str,
     protocol: &str,
-) -> Vec<f64> {
+) -> f64 {
     let per_round = lab.scale(500, 10);
     let shown = db.client("pgbench").args(["--show-script", script]).output().unwrap().stderr;
     let marked = format!(
@@ -58,10 +62,10 @@ fn rounds(
     let file = callgrind.folder().join("script");
     fs::write(&file, marked).unwrap();
     // The transactions before the first mark only fill the caches.
-    let transactions = per_round * (lab.few_rounds() + 1);
+    let transactions = 2 * per_round;
     run(pgbench::command(db, None, 1)
         .args(["--define=done=0", "--random-seed=1", "--protocol", protocol])
         .args(["--transactions", &transactions.to_string(), "--file"])
         .arg(file));
-    callgrind.take_counts().into_iter().map(|count| count / per_round as f64).collect()
+    callgrind.take_counts()[0] / f64::from(per_round)
 }

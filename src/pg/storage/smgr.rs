@@ -109,12 +109,19 @@ pub fn pending_deletes(at_commit: bool) -> Vec<Locator> {
     }
 }
 
+/// Whether [`pending_deletes`] would list any. It allocates no more than core is about to.
+pub fn has_pending_deletes(at_commit: bool) -> bool {
+    let mut array = std::ptr::null_mut();
+    // SAFETY: the array, if any, goes with the transaction's memory.
+    unsafe { pg_sys::smgrGetPendingDeletes(at_commit, &mut array) > 0 }
+}
+
 /// Whether a commit would delete any storage that [`pending_deletes`] lists. Every writer asks this,
 /// so it is spared pgrx's guard.
 ///
 /// # Safety
 /// No frame between this call and core may hold anything that needs dropping.
-#[inline(always)]
+#[inline(never)]
 pub unsafe fn commit_has_deletes() -> bool {
     unsafe extern "C-unwind" {
         fn smgrGetPendingDeletes(at_commit: bool, array: *mut *mut RelFileLocator) -> c_int;

@@ -23,7 +23,7 @@ static RUNNING: Local<Option<Step>> = Local::new(None);
 pub fn on(event: Event) {
     let is_running = || RUNNING.with(|step| step.is_some());
     match event {
-        Event::ExpressionCalls(function) if is_running() => check(function, true),
+        Event::FunctionLookedUp(function) if is_running() => check(function, true),
         // It may have ceased to be SECURITY DEFINER since its expression was prepared.
         Event::WrappedFunctionStarts(function) if is_running() => check(function, false),
         Event::StatementBegins(_) if is_running() && !miscinit::is_superuser() => {
