@@ -95,6 +95,11 @@ pub fn execute(call: Call) -> Result<Datum, Report> {
         settings::unpin(&settings::FOR_CONSTANTS);
         settings::unpin(&settings::FOR_NAMES);
     }
+    // SAFETY: a look-up in the catalog cache.
+    if role.is_some_and(|role| unsafe { pg_sys::superuser_arg(role) }) {
+        // A parallel worker is outside the guard. A step without a role holds no expression.
+        settings::pin(&[settings::Setting(c"max_parallel_workers", c"0")]);
+    }
     // SAFETY: after an error, the abort puts the user and the settings back.
     unsafe {
         pg_sys::GetUserIdAndSecContext(&mut user, &mut context);

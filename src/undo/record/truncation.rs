@@ -57,7 +57,8 @@ pub fn add_line(lines: &mut Vec<u8>, oid: Oid, before: CatalogAsOf, rows: Rows) 
     *lines = all.bytes;
 }
 
-/// A TRUNCATE builds them anew, and so makes them valid. The undo cannot take that back, but tells of it.
+/// A TRUNCATE builds them anew, which makes those valid that check nothing. The undo cannot take that
+/// back, but tells of it.
 fn note_invalid_indexes(json: &mut Json, table: Oid, before: CatalogAsOf) {
     let invalid = before.scan(INDEX_BY_TABLE, [table], |row| {
         let is_valid = catalog::value(row, c"indisvalid", pg_sys::BOOLOID)?.value() as u8 != 0;

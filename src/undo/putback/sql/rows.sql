@@ -42,9 +42,8 @@ END $$;
 
 -- A TRUNCATE builds a table's indexes anew, also one that a failed CREATE INDEX CONCURRENTLY had left.
 CREATE FUNCTION pg_temp.undo_indexes_made_valid() RETURNS TABLE (label text, note text) LANGUAGE sql AS $$
-    SELECT DISTINCT 'index ' || pg_temp.undo_name(indexrelid), 'it was not valid until the TRUNCATE, and now is'
-    FROM undo_line l JOIN undo_load t USING (oid) CROSS JOIN jsonb_array_elements(l.doc->'invalid_indexes') i
-    JOIN pg_index ON indexrelid = (i->>'oid')::oid AND indisvalid
+    SELECT 'index ' || pg_temp.undo_name(indexrelid), 'it was not valid until the TRUNCATE, and now is'
+    FROM undo_invalid_index JOIN pg_index ON indexrelid = oid AND indisvalid
 $$;
 
 -- An assignment would round or cut values in silence, so each column must be just what it was.

@@ -91,6 +91,7 @@ BEGIN
         -- An earlier step may have brought one of these schemas back.
         IF step.action = 'build' THEN
             step.schemas := pg_temp.undo_usual_schemas(step.role) || step.schemas;
+            PERFORM pg_temp.undo_require_whole_path(step.statement, step.role, step.schemas);
         END IF;
         IF step.schemas <> '{}' THEN
             step.statement := pg_temp.undo_with_path(step.statement, step.role, step.schemas);

@@ -24,6 +24,8 @@ END $$;
 
 -- The recorded lines.
 CREATE TEMP TABLE undo_line (n bigint, catalog oid, oid oid, doc jsonb) USING heap;
+-- Those that were not valid when their table was truncated.
+CREATE TEMP TABLE undo_invalid_index (oid oid) USING heap;
 CREATE TEMP TABLE undo_kept (id bigint, oid oid, relfilenode oid, owner oid, is_in_part bool) USING heap;
 
 -- What was dropped. Its fate is one of:
@@ -120,24 +122,45 @@ BEGIN
     RETURN ARRAY(SELECT quote_ident(name)::regnamespace::oid FROM unnest(names) name);
 END $$;
 
+-- What another role has in a schema that could be chosen for a built-in function or operator of a statement.
+-- A call with one argument is taken for a cast if a type has its name.
+CREATE FUNCTION pg_temp.undo_overloads(statement text, role oid, schema oid) RETURNS SETOF text LANGUAGE sql STABLE AS $$
+    SELECT pg_describe_object(catalog, oid, 0)
+    FROM (SELECT catalog, oid, owner
+          FROM (SELECT tableoid, oid, proowner, proname FROM pg_proc WHERE pronamespace = schema
+                UNION ALL
+                SELECT tableoid, oid, typowner, typname FROM pg_type WHERE typnamespace = schema AND typrelid = 0
+               ) callable (catalog, oid, owner, name)
+          WHERE strpos(statement, quote_ident(name) || '(') > 0
+            AND EXISTS (SELECT FROM pg_proc WHERE proname = name AND pronamespace = 'pg_catalog'::regnamespace)
+          UNION ALL
+          SELECT tableoid, oid, oprowner FROM pg_operator o
+          WHERE oprnamespace = schema
+            AND EXISTS (SELECT FROM pg_operator WHERE oprname = o.oprname AND oprnamespace = 'pg_catalog'::regnamespace)) candidates
+    WHERE owner IS DISTINCT FROM role AND NOT pg_temp.undo_is_superuser(owner)
+$$;
+
 -- Puts `schemas` on the search_path of a statement that was printed for the pinned one. JOIN ... USING,
 -- IS DISTINCT FROM and the like are printed without their operator's schema, and an index's function may look names
--- up as it runs. A schema is left out if another role has something there that could be chosen for a built-in one.
+-- up as it runs. A schema with another role's overload is left out.
 CREATE FUNCTION pg_temp.undo_with_path(statement text, role oid, schemas oid[]) RETURNS text LANGUAGE sql STABLE AS $$
     SELECT concat('SET LOCAL search_path = pg_catalog, ', string_agg(schema::regnamespace || ', ', '' ORDER BY position),
                   'pg_temp; ', statement)
     FROM (SELECT schema, min(n) FROM unnest(schemas) WITH ORDINALITY given (schema, n) GROUP BY schema) path (schema, position)
-    WHERE NOT EXISTS (
-        SELECT FROM (SELECT proowner FROM pg_proc p
-                     WHERE pronamespace = schema AND strpos(statement, proname) > 0 AND EXISTS (
-                         SELECT FROM pg_proc WHERE proname = p.proname AND pronamespace = 'pg_catalog'::regnamespace)
-                     UNION
-                     SELECT oprowner FROM pg_operator o
-                     WHERE oprnamespace = schema AND EXISTS (
-                         SELECT FROM pg_operator WHERE oprname = o.oprname AND oprnamespace = 'pg_catalog'::regnamespace)
-                    ) owners (owner)
-        WHERE owner IS DISTINCT FROM role AND NOT pg_temp.undo_is_superuser(owner))
+    WHERE NOT EXISTS (SELECT FROM pg_temp.undo_overloads(statement, role, schema))
 $$;
+
+-- Without one of its usual schemas, an index's function could find another helper, and make wrong entries.
+CREATE FUNCTION pg_temp.undo_require_whole_path(statement text, role oid, schemas oid[]) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    overloads text := (SELECT string_agg(DISTINCT overload, ', ')
+                       FROM unnest(schemas) schema, pg_temp.undo_overloads(statement, role, schema) overload);
+BEGIN
+    IF overloads IS NOT NULL THEN
+        RAISE insufficient_privilege USING
+            MESSAGE = format('another role''s %s could be chosen for a built-in one while the index is built', overloads);
+    END IF;
+END $$;
 
 -- A schema's owner may replace any table in it, and its code may have run in an earlier step.
 CREATE FUNCTION pg_temp.undo_require_owner(relation text, role oid) RETURNS void LANGUAGE plpgsql AS $$
@@ -152,7 +175,7 @@ DECLARE
     name text;
 BEGIN
     -- An owner's code must not write the plan, by default privileges or as a member of pg_write_all_data.
-    FOREACH name IN ARRAY '{line, kept, object, dependency, load, problem, step}'::text[] LOOP
+    FOREACH name IN ARRAY '{line, invalid_index, kept, object, dependency, load, problem, step}'::text[] LOOP
         EXECUTE format('ALTER TABLE pg_temp.undo_%s ENABLE ROW LEVEL SECURITY', name);
         EXECUTE pg_temp.undo_revoke('pg_temp.undo_' || name, pg_temp.undo_caller());
     END LOOP;
@@ -162,6 +185,9 @@ BEGIN
     FROM (SELECT n, line::jsonb AS doc
           FROM string_to_table(definitions, E'\n') WITH ORDINALITY AS l (line, n)
           WHERE line <> '' OFFSET 0) lines;
+
+    INSERT INTO undo_invalid_index
+    SELECT DISTINCT (index->>'oid')::oid FROM undo_line, jsonb_array_elements(doc->'invalid_indexes') index;
 
     INSERT INTO undo_kept
     SELECT k.* FROM string_to_table(tables, E'\n') line, jsonb_populate_record(NULL::undo_kept, nullif(line, '')::jsonb) k
@@ -175,6 +201,6 @@ BEGIN
              FROM pg_proc
              WHERE pronamespace = pg_my_temp_schema() AND proname >= 'undo_' AND proname LIKE 'undo\_%'
                AND age(xmin) <= 0);
-    DROP TABLE pg_temp.undo_line, pg_temp.undo_kept, pg_temp.undo_object, pg_temp.undo_dependency,
-        pg_temp.undo_load, pg_temp.undo_problem, pg_temp.undo_step;
+    DROP TABLE pg_temp.undo_line, pg_temp.undo_invalid_index, pg_temp.undo_kept, pg_temp.undo_object,
+        pg_temp.undo_dependency, pg_temp.undo_load, pg_temp.undo_problem, pg_temp.undo_step;
 END $$;

@@ -67,22 +67,49 @@ fn a_row_that_a_predicate_leaves_out_is_no_conflict() {
     assert_eq!(session.run("SELECT state FROM p ORDER BY 1"), ["Deleted", "live"]);
 }
 
+/// Each is another role's, and would be chosen for `cardinality(int[])`.
+const OVERLOADS: [&str; 2] = [
+    "CREATE FUNCTION public.cardinality(int[]) RETURNS int LANGUAGE plpgsql IMMUTABLE
+     AS $$BEGIN RAISE 'it ran as %', current_user; END$$;
+     ALTER FUNCTION public.cardinality OWNER TO other",
+    "CREATE DOMAIN public.cardinality AS int[] CHECK (false); ALTER DOMAIN public.cardinality OWNER TO other",
+];
+
 #[test]
 fn another_role_s_function_is_not_taken_for_a_built_in_one() {
-    let db = cluster().start();
+    for overload in OVERLOADS {
+        let db = cluster().start();
+        let mut session = db.connect();
+        session.run(
+            "CREATE ROLE app; CREATE ROLE other; REVOKE EXECUTE ON FUNCTION set_config FROM PUBLIC;
+             CREATE TABLE t (id int, a int[]); CREATE UNIQUE INDEX ON t (id) WHERE cardinality(a) > 0;
+             INSERT INTO t VALUES (1, '{1}'); ALTER TABLE t OWNER TO app",
+        );
+        session.run(overload);
+        let xid = accident(&mut session, "TRUNCATE t");
+        session.run("INSERT INTO t VALUES (2, '{1}')");
+        session.run(&undo_sql(xid, ""));
+        assert_eq!(session.run("SELECT id FROM t ORDER BY id"), ["1", "2"]);
+    }
+}
+
+#[test]
+fn none_is_built_without_a_schema_that_its_function_may_need() {
+    let db = with_index();
     let mut session = db.connect();
     session.run(
-        "CREATE ROLE app; CREATE ROLE other; REVOKE EXECUTE ON FUNCTION set_config FROM PUBLIC;
-         CREATE TABLE t (id int, a int[]); CREATE UNIQUE INDEX ON t (id) WHERE cardinality(a) > 0;
-         INSERT INTO t VALUES (1, '{1}'); ALTER TABLE t OWNER TO app;
-         CREATE FUNCTION public.cardinality(int[]) RETURNS int LANGUAGE plpgsql IMMUTABLE
-         AS $$BEGIN RAISE 'it ran as %', current_user; END$$;
-         ALTER FUNCTION public.cardinality OWNER TO other",
+        "CREATE ROLE other; ALTER TABLE t RENAME TO cardinality_log; ALTER TABLE cardinality_log ADD a int[];
+         CREATE INDEX by_length ON cardinality_log (cardinality(a)) WHERE is_admin(name)",
     );
-    let xid = accident(&mut session, "TRUNCATE t");
-    session.run("INSERT INTO t VALUES (2, '{1}')");
-    session.run(&undo_sql(xid, ""));
-    assert_eq!(session.run("SELECT id FROM t ORDER BY id"), ["1", "2"]);
+    session.run(OVERLOADS[0]);
+    let xid = accident(&mut session, "DROP TABLE cardinality_log");
+    let detail = session.error(&undo_sql(xid, "")).detail.unwrap();
+    assert!(
+        detail.starts_with("index public.by_length: another role's function public.cardinality("),
+        "{detail}"
+    );
+    // The other index has the overload's name only in its table's.
+    session.run(&undo_sql(xid, ", skip => '{index public.by_length}'"));
 }
 
 /// The planner inlines the expressions of statistics for every query on their table.
@@ -107,14 +134,14 @@ fn conflicts_are_counted_with_the_owner_s_schema_on_the_path() {
 fn one_that_the_truncate_has_made_valid_is_reported() {
     let db = cluster().start();
     let mut session = db.connect();
-    session.run("CREATE TABLE t AS VALUES (1), (1); CREATE TABLE u AS TABLE t");
-    session.try_run("CREATE UNIQUE INDEX CONCURRENTLY mended ON t (column1)").unwrap_err();
-    session.try_run("CREATE UNIQUE INDEX CONCURRENTLY broken ON u (column1)").unwrap_err();
-    session.run("DELETE FROM t WHERE ctid = '(0,1)'; CREATE INDEX valid ON t (column1)");
+    session.run("CREATE TABLE t AS VALUES (0), (1); CREATE TABLE u AS TABLE t");
+    session.try_run("CREATE INDEX CONCURRENTLY mended ON t ((1 / column1))").unwrap_err();
+    session.try_run("CREATE INDEX CONCURRENTLY broken ON u ((1 / column1))").unwrap_err();
+    session.run("DELETE FROM t WHERE column1 = 0; CREATE INDEX valid ON t (column1)");
     let xid = accident(&mut session, "TRUNCATE t, u");
 
     let refusal = session.try_run(&undo_sql(xid, "")).unwrap_err();
-    assert!(refusal.detail.unwrap().contains("unique constraint \"broken\""));
+    assert!(refusal.detail.unwrap().starts_with("table public.u: division by zero"));
     session.run("DROP INDEX broken");
     let planned =
         format!("SELECT object FROM lazy_drop.undo_plan('{xid}') WHERE statement LIKE '--%'");
@@ -123,4 +150,14 @@ fn one_that_the_truncate_has_made_valid_is_reported() {
         session.run(&format!("{} WHERE note IS NOT NULL", undo_sql(xid, ""))),
         ["index public.mended|left||it was not valid until the TRUNCATE, and now is"]
     );
+}
+
+#[test]
+fn one_that_was_made_valid_and_then_dropped_is_refused() {
+    let db = cluster().start();
+    let mut session = db.connect();
+    session.run("CREATE TABLE t AS VALUES (0), (1)");
+    session.try_run("CREATE INDEX CONCURRENTLY broken ON t ((1 / column1))").unwrap_err();
+    let xid = accident(&mut session, "TRUNCATE t; DROP TABLE t");
+    assert_eq!(problems(&mut session, xid), ["index public.broken: the index was not valid"]);
 }

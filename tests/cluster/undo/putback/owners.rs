@@ -132,3 +132,20 @@ fn a_partition_key_is_folded_as_its_owner() {
     db.connect().run(&undo_sql(xid, ""));
     assert!(session.holds("SELECT to_regclass('s.p1') IS NOT NULL"));
 }
+
+#[test]
+fn a_parallel_worker_does_not_call_it_for_a_superuser() {
+    let db = with_owner();
+    let mut session = db.connect();
+    session.run(
+        "SET ROLE app; CREATE FUNCTION s.who() RETURNS name PARALLEL SAFE LANGUAGE plpgsql
+         AS $$BEGIN RETURN current_user; END$$; RESET ROLE;
+         CREATE FUNCTION wrapper(int) RETURNS name PARALLEL SAFE LANGUAGE plpgsql AS $$BEGIN RETURN s.who(); END$$;
+         CREATE TABLE mine AS SELECT 1 AS id; CREATE MATERIALIZED VIEW seen AS SELECT wrapper(id) FROM mine",
+    );
+    let xid = accident(&mut session, "DROP TABLE mine CASCADE");
+    let only_workers = if db.major() < 16 { "force_parallel_mode" } else { "debug_parallel_query" };
+    session.run(&format!("SET {only_workers} = on"));
+    let error = session.error(&undo_sql(xid, ""));
+    assert!(error.detail.unwrap().contains("would run as a superuser"));
+}
