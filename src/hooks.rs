@@ -296,6 +296,9 @@ unsafe extern "C-unwind" fn on_function_call(
         if let Some(next) = next(|next| next.function_call) {
             next(event, function, private);
         }
+        if event == FmgrHookEventType::FHET_END && interest::exists() {
+            send(Event::WrappedFunctionEnded);
+        }
     }
 }
 

@@ -38,9 +38,11 @@ guard undo::putback::indexes::the_rows_that_come_back_are_in_the_index src/undo/
 guard undo::putback::indexes::another_role_s_function_is_not_taken_for_a_built_in_one \
     src/undo/putback/sql/workspace.sql 'typnamespace = schema AND typrelid = 0' false
 guard undo::putback::indexes::none_is_built_without_a_schema_that_its_function_may_need \
-    src/undo/putback/sql/workspace.sql 'overloads IS NOT NULL' false
+    src/undo/putback/sql/run.sql "action = 'build' AND why" 'false AND why'
 guard undo::putback::owners::a_parallel_worker_does_not_call_it_for_a_superuser \
-    src/undo/putback/primitives.rs 'c"max_parallel_workers", c"0"' 'c"max_parallel_workers", c"8"'
+    src/undo/putback/step_guard.rs 'may_hold_expressions &&' 'may_hold_expressions && false &&'
+guard undo::putback::owners::a_parallel_worker_does_not_call_it_for_a_superuser \
+    src/hooks.rs 'event == FmgrHookEventType::FHET_END' false
 guard undo::putback::indexes::one_that_was_made_valid_and_then_dropped_is_refused \
     src/undo/putback/sql/problems.sql 'o.oid IN (SELECT oid FROM undo_invalid_index)' false
 guard undo::putback::indexes::so_are_those_that_the_session_inserts_afterwards src/undo/putback/mod.rs \

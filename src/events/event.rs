@@ -19,6 +19,8 @@ pub enum Event {
     FunctionLookedUp(Oid),
     /// A function that is SECURITY DEFINER or has a SET clause starts, with its user and settings in force.
     WrappedFunctionStarts(Oid),
+    /// It has returned, and its caller's user is back.
+    WrappedFunctionEnded,
     /// The statement that has begun may give new storage to a sequence that a query has open.
     SequenceMayBeReplaced,
     /// A cursor is read in a subtransaction that it will outlive.

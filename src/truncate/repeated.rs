@@ -36,7 +36,9 @@ static OVERRIDES: Local<Overrides> = Local::new(Overrides { begun: Vec::new(), e
 pub fn on(event: Event) {
     match event {
         Event::TruncateNames(table) => avoid_scan(table),
-        Event::FunctionLookedUp(_) | Event::WrappedFunctionStarts(_)
+        Event::FunctionLookedUp(_)
+        | Event::WrappedFunctionStarts(_)
+        | Event::WrappedFunctionEnded
             if OVERRIDES.with(|all| all.emptying) => {}
         // A BEFORE trigger ends them too, and core then truncates the statement's tables by itself.
         _ => end_overrides(),

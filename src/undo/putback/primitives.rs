@@ -95,11 +95,6 @@ pub fn execute(call: Call) -> Result<Datum, Report> {
         settings::unpin(&settings::FOR_CONSTANTS);
         settings::unpin(&settings::FOR_NAMES);
     }
-    // SAFETY: a look-up in the catalog cache.
-    if role.is_some_and(|role| unsafe { pg_sys::superuser_arg(role) }) {
-        // A parallel worker is outside the guard. A step without a role holds no expression.
-        settings::pin(&[settings::Setting(c"max_parallel_workers", c"0")]);
-    }
     // SAFETY: after an error, the abort puts the user and the settings back.
     unsafe {
         pg_sys::GetUserIdAndSecContext(&mut user, &mut context);
@@ -109,7 +104,7 @@ pub fn execute(call: Call) -> Result<Datum, Report> {
         );
     }
     let spi = Spi::connect();
-    let (rows, may_have_impostors) = step_guard::run(|| {
+    let (rows, may_have_impostors) = step_guard::run(role.is_some(), || {
         let (Some(table), Some(plan)) = (&table, &plan) else {
             return Ok(spi.run(&statement, &[]));
         };

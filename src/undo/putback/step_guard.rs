@@ -10,10 +10,13 @@ use crate::pg::access::xact::{self, SubId};
 use crate::pg::utils::elog::Report;
 use crate::pg::utils::local::Local;
 use crate::pg::utils::miscinit;
+use crate::undo::record::settings::{self, Setting};
 
 #[derive(Clone, Copy)]
 struct Step {
     subid: SubId,
+    /// A parallel worker would be outside this guard.
+    bars_workers: bool,
     has_others_statement: bool,
 }
 
@@ -26,6 +29,7 @@ pub fn on(event: Event) {
         Event::FunctionLookedUp(function) if is_running() => check(function, true),
         // It may have ceased to be SECURITY DEFINER since its expression was prepared.
         Event::WrappedFunctionStarts(function) if is_running() => check(function, false),
+        Event::WrappedFunctionEnded if is_running() => check_workers_are_barred(),
         Event::StatementBegins(_) if is_running() && !miscinit::is_superuser() => {
             RUNNING.with(|step| step.iter_mut().for_each(|step| step.has_others_statement = true))
         }
@@ -38,13 +42,30 @@ pub fn on(event: Event) {
 }
 
 /// Runs a step during which a superuser calls only the functions of superusers. Also returns whether
-/// a role that is no superuser has run a utility statement, and so may have made an object.
-pub fn run<T>(body: impl FnOnce() -> T) -> (T, bool) {
-    let step = Step { subid: xact::current_subid(), has_others_statement: false };
+/// a role that is no superuser has run a utility statement, and so may have made an object. It changes a
+/// setting until the caller's level of settings ends.
+pub fn run<T>(may_hold_expressions: bool, body: impl FnOnce() -> T) -> (T, bool) {
+    let bars_workers = may_hold_expressions && miscinit::is_superuser();
+    if bars_workers {
+        settings::pin(&[Setting(c"max_parallel_workers", c"0")]);
+    }
+    let step = Step { subid: xact::current_subid(), bars_workers, has_others_statement: false };
     let outer = RUNNING.with(|running| running.replace(step));
     let result = body();
     let step = RUNNING.with(|running| std::mem::replace(running, outer));
     (result, step.is_none_or(|step| step.has_others_statement))
+}
+
+/// What another role's SECURITY DEFINER function sets outlasts its call.
+#[cold]
+fn check_workers_are_barred() {
+    let bars_workers = RUNNING.with(|step| step.is_some_and(|step| step.bars_workers));
+    // SAFETY: reads a process-local variable.
+    if bars_workers && unsafe { pg_sys::max_parallel_workers } != 0 {
+        Report::new("a function has set max_parallel_workers in a superuser's step of the undo")
+            .code(ERRCODE_INSUFFICIENT_PRIVILEGE)
+            .raise();
+    }
 }
 
 #[cold]

@@ -123,7 +123,7 @@ BEGIN
 END $$;
 
 -- What another role has in a schema that could be chosen for a built-in function or operator of a statement.
--- A call with one argument is taken for a cast if a type has its name.
+-- A call with one argument is taken for a cast if a type has its name, and some keywords stand for "=".
 CREATE FUNCTION pg_temp.undo_overloads(statement text, role oid, schema oid) RETURNS SETOF text LANGUAGE sql STABLE AS $$
     SELECT pg_describe_object(catalog, oid, 0)
     FROM (SELECT catalog, oid, owner
@@ -131,11 +131,12 @@ CREATE FUNCTION pg_temp.undo_overloads(statement text, role oid, schema oid) RET
                 UNION ALL
                 SELECT tableoid, oid, typowner, typname FROM pg_type WHERE typnamespace = schema AND typrelid = 0
                ) callable (catalog, oid, owner, name)
-          WHERE strpos(statement, quote_ident(name) || '(') > 0
+          WHERE quote_ident(name) IN (SELECT called[1] FROM regexp_matches(statement, '(?<![\w.])("?\w+"?)\(', 'g') called)
             AND EXISTS (SELECT FROM pg_proc WHERE proname = name AND pronamespace = 'pg_catalog'::regnamespace)
           UNION ALL
           SELECT tableoid, oid, oprowner FROM pg_operator o
           WHERE oprnamespace = schema
+            AND (strpos(statement, oprname) > 0 OR oprname = '=' AND statement ~ 'DISTINCT FROM|NULLIF|CASE|USING \(| IN \(')
             AND EXISTS (SELECT FROM pg_operator WHERE oprname = o.oprname AND oprnamespace = 'pg_catalog'::regnamespace)) candidates
     WHERE owner IS DISTINCT FROM role AND NOT pg_temp.undo_is_superuser(owner)
 $$;
@@ -151,16 +152,11 @@ CREATE FUNCTION pg_temp.undo_with_path(statement text, role oid, schemas oid[]) 
 $$;
 
 -- Without one of its usual schemas, an index's function could find another helper, and make wrong entries.
-CREATE FUNCTION pg_temp.undo_require_whole_path(statement text, role oid, schemas oid[]) RETURNS void LANGUAGE plpgsql AS $$
-DECLARE
-    overloads text := (SELECT string_agg(DISTINCT overload, ', ')
-                       FROM unnest(schemas) schema, pg_temp.undo_overloads(statement, role, schema) overload);
-BEGIN
-    IF overloads IS NOT NULL THEN
-        RAISE insufficient_privilege USING
-            MESSAGE = format('another role''s %s could be chosen for a built-in one while the index is built', overloads);
-    END IF;
-END $$;
+CREATE FUNCTION pg_temp.undo_why_not_built(step pg_temp.undo_step) RETURNS text LANGUAGE sql AS $$
+    SELECT 'another role''s ' || string_agg(DISTINCT overload, ', ') || ' could be chosen for a built-in one'
+    FROM unnest(pg_temp.undo_usual_schemas(step.role) || step.schemas) schema,
+         pg_temp.undo_overloads(step.statement, step.role, schema) overload
+$$;
 
 -- A schema's owner may replace any table in it, and its code may have run in an earlier step.
 CREATE FUNCTION pg_temp.undo_require_owner(relation text, role oid) RETURNS void LANGUAGE plpgsql AS $$

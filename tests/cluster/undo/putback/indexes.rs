@@ -98,18 +98,31 @@ fn none_is_built_without_a_schema_that_its_function_may_need() {
     let db = with_index();
     let mut session = db.connect();
     session.run(
-        "CREATE ROLE other; ALTER TABLE t RENAME TO cardinality_log; ALTER TABLE cardinality_log ADD a int[];
-         CREATE INDEX by_length ON cardinality_log (cardinality(a)) WHERE is_admin(name)",
+        "CREATE ROLE other; ALTER TABLE t ADD a int[];
+         CREATE INDEX by_length ON t (cardinality(a)) WHERE is_admin(name);
+         CREATE FUNCTION my_cardinality(int[]) RETURNS int IMMUTABLE RETURN 1;
+         CREATE INDEX with_a_longer_name ON t (my_cardinality(a));
+         CREATE TYPE pair AS (a int); CREATE FUNCTION same(pair, pair) RETURNS bool RETURN true;
+         CREATE OPERATOR = (function = same, leftarg = pair, rightarg = pair);
+         ALTER OPERATOR = (pair, pair) OWNER TO other",
     );
     session.run(OVERLOADS[0]);
-    let xid = accident(&mut session, "DROP TABLE cardinality_log");
-    let detail = session.error(&undo_sql(xid, "")).detail.unwrap();
-    assert!(
-        detail.starts_with("index public.by_length: another role's function public.cardinality("),
-        "{detail}"
+    session.run("CREATE INDEX qualified ON t (public.cardinality(a)) WHERE false");
+    session.run("CREATE INDEX hidden_operator ON t (nullif(id, 0)) WHERE is_admin(name)");
+    let xid = accident(&mut session, "DROP TABLE t");
+    let chosen = "could be chosen for a built-in one";
+    assert_eq!(
+        problems(&mut session, xid),
+        [
+            format!(
+                "index public.by_length: another role's function public.cardinality(integer[]) {chosen}"
+            ),
+            format!(
+                "index public.hidden_operator: another role's operator public.=(public.pair,public.pair) {chosen}"
+            ),
+        ]
     );
-    // The other index has the overload's name only in its table's.
-    session.run(&undo_sql(xid, ", skip => '{index public.by_length}'"));
+    session.error(&undo_sql(xid, ""));
 }
 
 /// The planner inlines the expressions of statistics for every query on their table.

@@ -148,4 +148,14 @@ fn a_parallel_worker_does_not_call_it_for_a_superuser() {
     session.run(&format!("SET {only_workers} = on"));
     let error = session.error(&undo_sql(xid, ""));
     assert!(error.detail.unwrap().contains("would run as a superuser"));
+
+    session.run(
+        "SET ROLE app; CREATE FUNCTION s.one() RETURNS int IMMUTABLE PARALLEL SAFE SECURITY DEFINER LANGUAGE plpgsql
+         AS $$BEGIN PERFORM set_config('max_parallel_workers', '8', false); RETURN 1; END$$; RESET ROLE;
+         CREATE TABLE mine AS SELECT 1 AS id;
+         CREATE MATERIALIZED VIEW seen AS SELECT wrapper(id) FROM mine WHERE id = s.one()",
+    );
+    let xid = accident(&mut session, "DROP TABLE mine CASCADE");
+    let error = session.error(&undo_sql(xid, ""));
+    assert!(error.detail.unwrap().contains("has set max_parallel_workers"));
 }
