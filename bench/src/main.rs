@@ -25,7 +25,7 @@ enum Command {
     Demo(Places),
     /// Runs the benchmarks. `make bench PG=17` or `PG_CONFIG=...` chooses the server
     Run {
-        /// The workloads to run; by default all but mariadb
+        /// The workloads to run; by default all
         #[arg(long, value_delimiter = ',', value_parser = PossibleValuesParser::new(workloads::names()))]
         workloads: Vec<String>,
         #[command(flatten)]

@@ -60,7 +60,7 @@ fn against_pool_size(section: &Section, case: &str, path: &Path) -> Drawn {
         .y_labels(6)
         .y_label_formatter(&|&value| round(value))
         .draw()?;
-    for side in [Side::Stock, Side::Lazy, Side::Other] {
+    for side in Side::BOTH {
         let mut figures: Vec<_> = figures().filter(|figure| figure.side == side).collect();
         figures.sort_by_key(|figure| figure.pool_mb);
         if figures.is_empty() {
@@ -71,7 +71,7 @@ fn against_pool_size(section: &Section, case: &str, path: &Path) -> Drawn {
             figures.iter().map(|figure| (place(figure.pool_mb), figure.samples.median())),
             line,
         ))?)
-        .label(if side == Side::Other { section.name } else { side.name() })
+        .label(side.name())
         .legend(move |(x, y)| PathElement::new([(x, y), (x + 20, y)], line));
         chart.draw_series(figures.iter().map(|figure| {
             let (least, most) = figure.samples.spread();

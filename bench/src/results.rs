@@ -20,7 +20,7 @@ pub enum Side {
     Stock,
     #[serde(rename = "lazy_drop")]
     Lazy,
-    /// Neither: a load that runs with no drops beside it, or another product.
+    /// Neither: a load that runs with no drops beside it, or one without PostgreSQL.
     #[serde(rename = "other")]
     Other,
 }

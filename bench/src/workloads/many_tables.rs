@@ -6,7 +6,7 @@ use crate::lab::{GB, Lab, Place};
 use crate::load::{self, for_each};
 use crate::results::Side;
 
-pub const THOUSAND_CASE: &str = "1,000 DROP TABLEs (ms)";
+const THOUSAND_CASE: &str = "1,000 DROP TABLEs (ms)";
 
 /// Makes tables of one row, and returns the time that the client takes to drop them one by one.
 fn drop_one_by_one(db: &Cluster, count: u64) -> f64 {

@@ -11,7 +11,6 @@ mod lock_jobs;
 mod lock_queue;
 mod loops;
 mod many_tables;
-mod mariadb;
 mod orphans;
 mod query_cost;
 mod replay;
@@ -91,7 +90,6 @@ const ALL: &[Workload] = &[
     workload("orphans", "Finding and freeing orphans", orphans::run),
     workload("describe", "Keeping many partitions", describing::run),
     workload("on-commit", "ON COMMIT DELETE ROWS", in_place::on_commit),
-    workload("mariadb", "A thousand drops at a full pool in MariaDB", mariadb::thousand),
 ];
 
 pub fn names() -> impl Iterator<Item = &'static str> {
@@ -99,8 +97,6 @@ pub fn names() -> impl Iterator<Item = &'static str> {
 }
 
 pub fn chosen(names: &[String]) -> Vec<&'static Workload> {
-    let is_chosen = |name| {
-        if names.is_empty() { name != "mariadb" } else { names.iter().any(|chosen| chosen == name) }
-    };
+    let is_chosen = |name| names.is_empty() || names.iter().any(|chosen| chosen == name);
     ALL.iter().filter(|workload| is_chosen(workload.name)).collect()
 }
