@@ -7,7 +7,6 @@ use harness::{Cluster, Shutdown, run};
 use crate::callgrind::{Callgrind, MARK};
 use crate::lab::{Lab, Place};
 use crate::pgbench;
-use crate::results::Side;
 
 const POOL: u64 = 128;
 
