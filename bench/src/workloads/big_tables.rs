@@ -82,6 +82,8 @@ fn measure(
         // A first drop loads the connection's caches.
         session.run("CREATE TABLE small (id int, pad char(450)); DROP TABLE small");
         primary.drain();
+        // The worker syncs after that drop, and the next commit would queue behind it at the disk.
+        harness::run(&mut std::process::Command::new("sync"));
         session.run(before);
         lab.results.record(&case, pool, side, load::time(&mut session, timed));
         for db in standby.into_iter().chain([primary]) {
