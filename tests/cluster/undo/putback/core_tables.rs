@@ -128,11 +128,9 @@ fn each_of_core_s_tables_is_dropped_and_undone() {
                 }
                 Err(_) if tables.is_empty() => first += 1,
                 Err(named) => {
-                    let is_unexplained = named.is_empty();
-                    refused.extend(named);
-                    if is_unexplained {
-                        refused.extend(refused_alone(&db, &tables, &family));
-                    }
+                    let blamed =
+                        if named.is_empty() { refused_alone(&db, &tables, &family) } else { named };
+                    refused.extend(blamed);
                     session = fresh_copy(&db);
                 }
             }

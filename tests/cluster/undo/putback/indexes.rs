@@ -148,12 +148,12 @@ fn one_that_the_truncate_has_made_valid_is_reported() {
     let db = cluster().start();
     let mut session = db.connect();
     session.run("CREATE TABLE t AS VALUES (0), (1); CREATE TABLE u AS TABLE t");
-    session.try_run("CREATE INDEX CONCURRENTLY mended ON t ((1 / column1))").unwrap_err();
-    session.try_run("CREATE INDEX CONCURRENTLY broken ON u ((1 / column1))").unwrap_err();
+    session.error("CREATE INDEX CONCURRENTLY mended ON t ((1 / column1))");
+    session.error("CREATE INDEX CONCURRENTLY broken ON u ((1 / column1))");
     session.run("DELETE FROM t WHERE column1 = 0; CREATE INDEX valid ON t (column1)");
     let xid = accident(&mut session, "TRUNCATE t, u");
 
-    let refusal = session.try_run(&undo_sql(xid, "")).unwrap_err();
+    let refusal = session.error(&undo_sql(xid, ""));
     assert!(refusal.detail.unwrap().starts_with("table public.u: division by zero"));
     session.run("DROP INDEX broken");
     let planned =
@@ -170,7 +170,7 @@ fn one_that_was_made_valid_and_then_dropped_is_refused() {
     let db = cluster().start();
     let mut session = db.connect();
     session.run("CREATE TABLE t AS VALUES (0), (1)");
-    session.try_run("CREATE INDEX CONCURRENTLY broken ON t ((1 / column1))").unwrap_err();
+    session.error("CREATE INDEX CONCURRENTLY broken ON t ((1 / column1))");
     let xid = accident(&mut session, "TRUNCATE t; DROP TABLE t");
     assert_eq!(problems(&mut session, xid), ["index public.broken: the index was not valid"]);
 }
