@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use fiemap::{Fiemap, FiemapExtentFlags};
-use graveyard::cost::SYNCS_PER_STEP;
+use graveyard::cost::Probe;
 use graveyard::grave::Grave;
 use graveyard::planner::step::{Cut, Shrunk};
 use graveyard::queue::SlotId;
@@ -41,12 +41,14 @@ impl Task for ShrinkStep {
     fn run(mut self) -> Self::Output {
         let is_synced = self.fsync && matches!(self.cut, Cut::Timed { .. });
         let synced = self.graves.first().filter(|_| is_synced).map(|first| first.directory.clone());
-        let mut probe = None;
-        if let (Some(directory), Cut::Timed { probe: true, .. }) = (&synced, self.cut) {
+        let time_a_sync = || {
             let began = Instant::now();
-            _ = journal::commit(directory);
-            probe = Some(began.elapsed());
-        }
+            if let Some(directory) = &synced {
+                _ = journal::commit(directory);
+            }
+            began.elapsed()
+        };
+        let before = matches!(self.cut, Cut::Timed { probe: true, .. }).then(time_a_sync);
         let (mut shrinking, began) = (Shrinking::default(), Instant::now());
         for TrashedGrave { grave, directory, .. } in &mut self.graves {
             match self.cut {
@@ -57,15 +59,11 @@ impl Task for ShrinkStep {
                 Cut::Unpaced { bytes } => shrinking.cut(directory, grave, bytes),
             }
         }
-        // ext4 sends its discards once a commit is over, so it is the next that waits for them.
-        if let Some(directory) = &synced {
-            for _ in 0..SYNCS_PER_STEP {
-                _ = journal::commit(directory);
-            }
-        }
+        let took = began.elapsed() + time_a_sync();
+        let probe = before.map(|before| Probe { before, after: time_a_sync() });
         let graves = self.graves.iter().map(|trashed| (trashed.id, trashed.grave)).collect();
         let (device, bytes) = (self.device, shrinking.freed);
-        (Shrunk { device, graves, bytes, took: began.elapsed(), probe }, shrinking)
+        (Shrunk { device, graves, bytes, took, probe }, shrinking)
     }
 }
 

@@ -9,16 +9,42 @@ use crate::MB;
 const LEAST_STEP: f64 = MB as f64;
 /// A step that ends sooner than this is lost among a server's other waits.
 const UNNOTICED: Duration = Duration::from_micros(500);
-/// How many commits of the file system's journal are timed with each step.
-pub const SYNCS_PER_STEP: u32 = 2;
+/// What a step should cost, counted in commits of the file system's journal. One is its own.
+const COMMITS_PER_STEP: f64 = 1.5;
 const STEPS_PER_PROBE: u32 = 16;
 /// How much of its weight a step loses to each later one.
 const FORGETTING: f64 = 0.02;
 
+/// The times of two more syncs around a step. Other queries wait behind each, so few steps have them.
+#[derive(Clone, Copy)]
+pub struct Probe {
+    /// With nothing freed, which is what a commit costs.
+    pub before: Duration,
+    /// ext4 sends its discards once the step's own commit is over, and this one waits for them.
+    pub after: Duration,
+}
+
+/// The last few readings of a time.
+#[derive(Default)]
+struct Readings(Vec<Duration>);
+
+impl Readings {
+    fn add(&mut self, reading: Duration) {
+        self.0.insert(0, reading);
+        self.0.truncate(5);
+    }
+
+    fn median(&self) -> Duration {
+        let mut sorted = self.0.clone();
+        sorted.sort();
+        sorted.get(sorted.len() / 2).copied().unwrap_or_default()
+    }
+}
+
 pub struct CostMeter {
     step: f64,
-    /// The latest times of a sync with nothing freed, which is what a commit costs.
-    commits: Vec<Duration>,
+    commit: Readings,
+    discard_per_megabyte: Readings,
     steps: u32,
     /// Sums over the steps, in which the older weigh less.
     weight: f64,
@@ -28,44 +54,58 @@ pub struct CostMeter {
 
 impl Default for CostMeter {
     fn default() -> Self {
-        let commits = Vec::new();
-        Self { step: LEAST_STEP, commits, steps: 0, weight: 0.0, bytes: 0.0, seconds: 0.0 }
+        Self {
+            step: LEAST_STEP,
+            commit: Readings::default(),
+            discard_per_megabyte: Readings::default(),
+            steps: 0,
+            weight: 0.0,
+            bytes: 0.0,
+            seconds: 0.0,
+        }
     }
 }
 
 impl CostMeter {
-    /// The bytes that this disk frees in about the time of a commit.
+    /// The bytes that this disk frees in about half the time of a commit.
     pub fn step(&self) -> u64 {
         self.step as u64
     }
 
-    /// Whether the next step should first time a commit.
+    /// Whether the next step should come with a [`Probe`].
     pub fn wants_probe(&self) -> bool {
         self.steps < 3 || self.steps.is_multiple_of(STEPS_PER_PROBE)
     }
 
-    pub fn note_commit(&mut self, took: Duration) {
-        self.commits.insert(0, took);
-        self.commits.truncate(5);
+    pub fn note_probe(&mut self, bytes: u64, probe: Probe) {
+        self.commit.add(probe.before);
+        // Dividing by a tiny step would only magnify the noise.
+        let megabytes = (bytes as f64 / MB as f64).max(1.0);
+        let discard = probe.after.saturating_sub(probe.before);
+        self.discard_per_megabyte.add(discard.div_f64(megabytes));
     }
 
+    /// For how long the disk stays busy after a step has ended, going by the probes.
+    pub fn discard_time(&self, bytes: u64) -> Duration {
+        self.discard_per_megabyte.median().mul_f64(bytes as f64 / MB as f64)
+    }
+
+    /// `took` is the time of the freeing and its commit.
     pub fn note_step(&mut self, bytes: u64, took: Duration) {
+        let cost = took + self.discard_time(bytes);
         self.steps = self.steps.wrapping_add(1);
         let add = |sum: &mut f64, value: f64| *sum = *sum * (1.0 - FORGETTING) + value;
         add(&mut self.weight, 1.0);
         add(&mut self.bytes, bytes as f64);
-        add(&mut self.seconds, took.as_secs_f64());
+        add(&mut self.seconds, cost.as_secs_f64());
 
-        // The step shrinks or grows by a fixed factor, however far its time was from the aim, so that
+        // The step shrinks or grows by a fixed factor, however far its cost was from the aim, so that
         // a stall which another process caused changes it little. A step that freed far more or far
         // less than the current size says nothing about that size.
-        let mut commits = self.commits.clone();
-        commits.sort();
-        let commit = commits.get(commits.len() / 2).copied().unwrap_or_default();
-        let aim = UNNOTICED.max((SYNCS_PER_STEP + 1) * commit);
-        if took > aim && bytes as f64 <= 2.0 * self.step {
+        let aim = UNNOTICED.max(self.commit.median().mul_f64(COMMITS_PER_STEP));
+        if cost > aim && bytes as f64 <= 2.0 * self.step {
             self.step = (self.step * 0.85).max(LEAST_STEP);
-        } else if took <= aim && bytes as f64 >= self.step / 2.0 {
+        } else if cost <= aim && bytes as f64 >= self.step / 2.0 {
             self.step *= 1.15;
         }
     }
@@ -111,31 +151,35 @@ mod tests {
     #[test]
     fn a_fixed_cost_of_truncation_does_not_shrink_the_step_to_nothing() {
         let mut meter = CostMeter::default();
+        let commit = Duration::from_micros(300);
         for _ in 0..100 {
-            meter.note_commit(Duration::from_micros(300));
+            meter.note_probe(meter.step(), Probe { before: commit, after: commit });
             meter.note_step(meter.step(), Duration::from_millis(2));
         }
         assert_eq!(meter.step(), MB);
     }
 
     #[test]
-    fn a_step_settles_at_the_cost_of_a_commit_in_spite_of_stalls() {
-        for (commit_ms, ms_per_mb) in [(0.01, 0.1), (0.6, 0.3), (5.0, 1.0), (20.0, 0.5)] {
+    fn a_step_settles_at_half_the_cost_of_a_commit_in_spite_of_stalls() {
+        // In milliseconds: a commit, and for each megabyte the freeing and the discard after it.
+        let disks = [(0.01, 0.1, 0.0), (0.6, 0.1, 0.1), (5.0, 0.0, 1.0), (20.0, 0.5, 0.0)];
+        for (commit, freeing, discard) in disks {
             let (mut meter, mut random) = (CostMeter::default(), fastrand::Rng::with_seed(1));
-            let mut time = |syncs: u32, megabytes: f64| {
+            let mut sync_after = |ms: f64| {
                 let stall = if random.u8(..20) == 0 { 100.0 } else { 0.0 };
-                let ms = f64::from(syncs) * commit_ms + megabytes * ms_per_mb + stall;
-                Duration::from_secs_f64(ms / 1e3)
+                Duration::from_secs_f64((ms + commit + stall) / 1e3)
             };
             for _ in 0..300 {
+                let megabytes = meter.step / MB as f64;
                 if meter.wants_probe() {
-                    meter.note_commit(time(1, 0.0));
+                    let (before, after) = (sync_after(0.0), sync_after(megabytes * discard));
+                    meter.note_probe(meter.step(), Probe { before, after });
                 }
-                meter.note_step(meter.step(), time(SYNCS_PER_STEP, meter.step / MB as f64));
+                meter.note_step(meter.step(), sync_after(megabytes * freeing));
             }
-            let aim = f64::max(commit_ms, 0.5 - 2.0 * commit_ms);
-            let ratio = meter.step / MB as f64 * ms_per_mb / aim;
-            assert!((0.5..1.5).contains(&ratio), "{ratio} at {commit_ms} ms");
+            let aim = f64::max(commit / 2.0, 0.5 - commit);
+            let ratio = meter.step / MB as f64 * (freeing + discard) / aim;
+            assert!((0.5..1.5).contains(&ratio), "{ratio} at {commit} ms");
         }
     }
 }

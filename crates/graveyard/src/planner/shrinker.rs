@@ -143,12 +143,19 @@ impl Shrinker {
         }
         self.needed.freed_since += shrunk.bytes;
         if let Some(Cut::Timed { .. }) = self.running.take() {
-            shrunk.probe.into_iter().for_each(|took| self.cost.note_commit(took));
+            let (mut elapsed, mut still_busy) = (shrunk.took, Duration::ZERO);
+            match shrunk.probe {
+                Some(probe) => {
+                    self.cost.note_probe(shrunk.bytes, probe);
+                    elapsed += probe.before + probe.after;
+                }
+                None => still_busy = self.cost.discard_time(shrunk.bytes),
+            }
             self.cost.note_step(shrunk.bytes, shrunk.took);
-            // The disk now rests for long enough to keep its share, of which the step has used `took`.
-            let took = shrunk.took + shrunk.probe.unwrap_or_default();
+            // The disk now rests for long enough to keep its share. The step's own time counts towards that.
+            let owed = elapsed.mul_f64(1.0 - self.share) + still_busy;
             self.disk_time_pacer.skip_to(now);
-            self.disk_time_pacer.charge((took.as_nanos() as f64 * (1.0 - self.share)) as u64);
+            self.disk_time_pacer.charge(owed.as_nanos() as u64);
         }
     }
 

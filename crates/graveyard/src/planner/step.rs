@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use crate::cost::Probe;
 use crate::grave::Grave;
 use crate::pending::Flow;
 use crate::queue::SlotId;
@@ -42,8 +43,8 @@ pub enum Cut {
     /// Only the tails of their files that have not reached the disk. The kernel would write those
     /// while they waited, and XFS would write them to cut them by steps.
     Unwritten,
-    /// About `bytes`, timed together with the sync that commits them. With `probe`, a sync alone is
-    /// timed first.
+    /// About `bytes`, timed together with the sync that commits them. With `probe`, another sync is
+    /// timed before it, and one after.
     Timed {
         bytes: u64,
         probe: bool,
@@ -59,7 +60,7 @@ pub struct Shrunk {
     pub graves: Vec<(SlotId, Grave)>,
     pub bytes: u64,
     pub took: Duration,
-    pub probe: Option<Duration>,
+    pub probe: Option<Probe>,
 }
 
 pub struct TickPlan {

@@ -60,12 +60,14 @@ pub struct Disk {
     pub commit: Duration,
     pub per_megabyte: Duration,
     pub busy: Duration,
+    pub discards_until: Duration,
 }
 
 impl Disk {
     pub fn new(size: u64, commit_us: u64, per_megabyte_us: u64) -> Self {
         let [commit, per_megabyte] = [commit_us, per_megabyte_us].map(Duration::from_micros);
-        Self { size, live: 0, pending: 0, kept: 0, commit, per_megabyte, busy: Duration::ZERO }
+        let (busy, discards_until) = (Duration::ZERO, Duration::ZERO);
+        Self { size, live: 0, pending: 0, kept: 0, commit, per_megabyte, busy, discards_until }
     }
 
     pub fn room(&self) -> Room {

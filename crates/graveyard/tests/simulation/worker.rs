@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use graveyard::MB;
 use graveyard::checkpoint::PageWrites;
-use graveyard::cost::SYNCS_PER_STEP;
+use graveyard::cost::Probe;
 use graveyard::grave::Grave;
 use graveyard::planner::step::{Cut, Outcome, Shrunk, Step};
 use graveyard::planner::{Planner, TICK};
@@ -214,12 +214,10 @@ impl Worker {
             "two steps on one disk"
         );
         let disk = &mut server.disks[device as usize];
-        let (limit, sync, probe) = match cut {
-            Cut::Unwritten => (0, Duration::ZERO, None),
-            Cut::Timed { bytes, probe } => {
-                (bytes, SYNCS_PER_STEP * disk.commit, probe.then_some(disk.commit))
-            }
-            Cut::Unpaced { bytes } => (bytes, Duration::ZERO, None),
+        let (limit, sync, has_probe) = match cut {
+            Cut::Unwritten => (0, Duration::ZERO, false),
+            Cut::Timed { bytes, probe } => (bytes, disk.commit, probe),
+            Cut::Unpaced { bytes } => (bytes, Duration::ZERO, false),
         };
         let mut bytes = 0;
         for (_, grave) in &mut graves {
@@ -227,9 +225,22 @@ impl Worker {
             (grave.bytes, bytes) = (grave.bytes - cut, bytes + cut);
             grave.renamed = (grave.bytes > 0).into();
         }
-        let took = PER_TICK + sync + disk.per_megabyte.mul_f64(bytes as f64 / MB as f64);
-        let whole = took + probe.unwrap_or_default();
-        disk.busy += whole;
+        // Half of a timed step's work is discards, which follow its sync.
+        let work = disk.per_megabyte.mul_f64(bytes as f64 / MB as f64);
+        let discard = if matches!(cut, Cut::Timed { .. }) { work / 2 } else { Duration::ZERO };
+        let began = disk.discards_until.max(server.now);
+        let wait = began - server.now;
+        let (mut took, mut probe) = (PER_TICK + sync + work - discard, None);
+        let mut busy = took + discard;
+        if has_probe {
+            probe = Some(Probe { before: wait + sync, after: discard + sync });
+            busy += 2 * sync;
+        } else {
+            took += wait;
+        }
+        disk.busy += busy;
+        disk.discards_until = began + busy;
+        let whole = took + probe.map_or(Duration::ZERO, |probe| probe.before + probe.after);
         self.shrinks.push((server.now + whole, Shrunk { device, graves, bytes, took, probe }));
     }
 }
