@@ -53,7 +53,19 @@ pub struct Ticket {
 /// One transaction's drops, summed up outside the lock.
 pub struct Drops {
     pub graves: Vec<LabelledGrave>,
-    tables: Vec<(Entry, Link)>,
+    tables: Vec<Table>,
+    outcome: &'static str,
+}
+
+/// The sums over one table's graves. It holds no label, since those are large, and copying them
+/// shows in the commit of many drops.
+#[derive(Default)]
+struct Table {
+    first_grave: usize,
+    bytes: u64,
+    relations: u32,
+    is_claimed: bool,
+    link: Link,
 }
 
 pub struct LabelledGrave {
@@ -78,10 +90,10 @@ impl Entry {
         }
     }
 
-    fn count(&mut self, grave: &Grave) {
-        self.bytes += grave.bytes;
-        self.relations += 1;
-        self.graves_left += 1;
+    fn count(&mut self, relations: u32, bytes: u64) {
+        self.bytes += bytes;
+        self.relations += relations;
+        self.graves_left += relations;
     }
 
     /// Says that the space of a logged transaction is back.
@@ -109,23 +121,22 @@ impl Drops {
         outcome: &'static str,
     ) -> Self {
         let (mut tables, mut places) = (Vec::new(), FxHashMap::default());
-        let add = |&grave: &Grave| {
+        let add = |(index, &grave): (usize, &Grave)| {
             let label = label_of(&grave);
             let key = (label.names.map(|names| names.table_oid), label.xid);
             // A lone grave is spared the allocation of the map.
             let table =
                 if graves.len() == 1 { 0 } else { *places.entry(key).or_insert(tables.len()) };
             if table == tables.len() {
-                tables.push((Entry::new(&grave, label, outcome), Link::default()));
+                tables.push(Table { first_grave: index, ..Table::default() });
             }
-            let (entry, _) = &mut tables[table];
-            entry.count(&grave);
-            if grave.claim.is_some() && outcome == DEFERRED {
-                entry.outcome = CLAIMED;
-            }
+            let sums = &mut tables[table];
+            sums.bytes += grave.bytes;
+            sums.relations += 1;
+            sums.is_claimed |= grave.claim.is_some();
             LabelledGrave { grave, label, table }
         };
-        Self { graves: graves.iter().map(add).collect(), tables }
+        Self { graves: graves.iter().enumerate().map(add).collect(), tables, outcome }
     }
 
     pub fn bytes(&self) -> u64 {
@@ -152,20 +163,28 @@ impl History {
         drops: &'a mut Drops,
         is_logged: bool,
     ) -> impl Iterator<Item = (Label, Ticket)> + use<'a> {
-        for (entry, link) in &mut drops.tables {
+        for table in &mut drops.tables {
+            let first = &drops.graves[table.first_grave];
+            let mut entry = Entry::new(&first.grave, first.label, drops.outcome);
+            entry.count(table.relations, table.bytes);
+            if table.is_claimed && drops.outcome == DEFERRED {
+                entry.outcome = CLAIMED;
+            }
             let ring = CLASSES.iter().filter(|&&least| entry.bytes >= least).count();
-            *link = self.push(ring, *entry);
+            table.link = self.push(ring, entry);
         }
         let mut transaction = Link::default();
         if let Some(first) = drops.graves.first().filter(|_| is_logged) {
             let mut whole = Entry::new(&first.grave, first.label, DEFERRED);
             let graves = drops.graves.iter().map(|labelled| &labelled.grave);
-            graves.filter(|grave| grave.claim.is_none()).for_each(|grave| whole.count(grave));
+            graves
+                .filter(|grave| grave.claim.is_none())
+                .for_each(|grave| whole.count(1, grave.bytes));
             transaction = self.push(LOGGED, whole);
         }
-        let Drops { graves, tables } = &*drops;
+        let Drops { graves, tables, .. } = &*drops;
         graves.iter().map(move |labelled| {
-            let (_, table) = tables[labelled.table];
+            let table = tables[labelled.table].link;
             let is_freed = labelled.grave.claim.is_none();
             (
                 labelled.label,
