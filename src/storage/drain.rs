@@ -87,14 +87,20 @@ fn work_left(scope: Scope) -> u64 {
 fn wait(scope: Scope, work_left: impl Fn() -> u64, mut give_up: impl FnMut(u64) -> bool) -> bool {
     const LONGEST_POLL: Duration = Duration::from_millis(5);
     let post = |pressing| shared::post(DrainRequest { pid: process::pid(), scope, pressing });
-    let mut poll = Duration::from_millis(1);
+    // An idle worker answers within a fraction of a millisecond.
+    let mut poll = Duration::from_micros(125);
     HAVE_REQUEST.with(|have| *have = true);
     post(false);
     let mut left = work_left();
     if left > 0 {
         post(true);
         while left > 0 && !give_up(left) {
-            process::sleep(Some(poll), c"LazyDropDrain");
+            if poll < Duration::from_millis(1) {
+                // A latch's timeout counts whole milliseconds.
+                std::thread::sleep(poll);
+            } else {
+                process::sleep(Some(poll), c"LazyDropDrain");
+            }
             poll = LONGEST_POLL.min(2 * poll);
             process::check_for_interrupts();
             left = work_left();
