@@ -174,7 +174,7 @@ impl BigDrop {
         // A smaller table shows how long the runs have to be.
         self.create(&oltp.db, size / 8);
         oltp.observe(lab, None, lab.scale(4, 2), "DROP TABLE big", &[1]);
-        let mut clean_up = 8.0 * last_clean_up(&oltp.db);
+        let mut clean_ups = [8.0 * last_clean_up(&oltp.db); 2];
         for side in with_baseline(&self.turns) {
             oltp.switch(lab, side);
             let db = &oltp.db;
@@ -185,13 +185,15 @@ impl BigDrop {
             if !lab.options.quick {
                 load::wait_for_calm_disk(&lab.options.places.disk);
             }
+            // A release that takes stock's side has a pace of its own.
+            let clean_up = &mut clean_ups[usize::from(side == Side::Stock)];
             // Stock is done within seconds, and only its worst stall is judged.
-            let seconds = lab.scale(3 + if db.lazy { clean_up as u32 } else { 7 }, 2);
+            let seconds = lab.scale(3 + if db.lazy { *clean_up as u32 } else { 7 }, 2);
             oltp.observe(lab, Some(side), seconds, "DROP TABLE big", &[lab.scale(2, 1)]);
             if db.lazy && side != Side::Other {
-                clean_up = last_clean_up(db);
-                lab.results.record("until the space is back (s)", pool, side, clean_up);
-                let covered = (f64::from(seconds - 1) - 1.0) / clean_up;
+                *clean_up = last_clean_up(db);
+                lab.results.record("until the space is back (s)", pool, side, *clean_up);
+                let covered = (f64::from(seconds - 1) - 1.0) / *clean_up;
                 lab.results.record("length of the run / of the clean-up", pool, side, covered);
             }
         }
