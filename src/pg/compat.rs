@@ -125,7 +125,7 @@ pub unsafe fn pins_of_asynchronous_io(buffer: *mut pg_sys::BufferDesc) -> u32 {
 }
 
 /// Defines `$name`, an `ExecutorRun_hook`. It passes what the option `$news` holds to `$tell`, and then
-/// runs the hook `$next`.
+/// runs the hook `$next`. `$news` is evaluated twice, so that the usual call is only a test and a jump.
 macro_rules! executor_run_hook {
     ($name:ident, $news:expr, $tell:expr, $next:expr) => {
         cfg_select! {

@@ -117,7 +117,7 @@ pub fn has_pending_deletes(at_commit: bool) -> bool {
 }
 
 /// Whether a commit would delete any storage that [`pending_deletes`] lists. Every writer asks this,
-/// so it is spared pgrx's guard.
+/// so it is spared pgrx's guard. Code that catches errors needs [`has_pending_deletes`].
 ///
 /// # Safety
 /// No frame between this call and core may hold anything that needs dropping.

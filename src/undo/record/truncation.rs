@@ -68,10 +68,8 @@ fn note_invalid_indexes(json: &mut Json, table: Oid, before: CatalogAsOf) {
         return;
     }
     json.key("invalid_indexes").raw(b"[");
-    for index in invalid.into_iter().map(Object::relation) {
-        object::begin(json, index, 0);
-        object::identify(json, index, 0);
-        json.raw(b"}");
+    for index in invalid {
+        json.next().oid(index);
     }
     json.raw(b"]");
 }

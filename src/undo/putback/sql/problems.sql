@@ -17,8 +17,8 @@ CREATE FUNCTION pg_temp.undo_why_unsupported(o pg_temp.undo_object) RETURNS text
         WHEN o.r ? 'reloftype' THEN 'it was a typed table'
         WHEN o.doc ? 'has_security_label' THEN 'it had a security label'
         WHEN o.doc->'depends' @> '[{"kind": "x"}]' THEN 'it was marked as depending on an extension'
-        WHEN o.doc ? 'index' AND NOT o.doc->'index' ? 'indisvalid' THEN 'the index was not valid'
-        WHEN o.doc ? 'index' AND o.oid IN (SELECT oid FROM undo_invalid_index) THEN 'the index was not valid'
+        WHEN o.doc ? 'index' AND (NOT o.doc->'index' ? 'indisvalid' OR o.oid IN (SELECT oid FROM undo_invalid_index))
+            THEN 'the index was not valid'
         WHEN o.type = 'sequence' AND NOT o.doc ? 'last_value' THEN 'its value could not be recorded'
         WHEN o.r->>'relkind' = 'r' AND (SELECT count(DISTINCT name) < count(*) FROM pg_temp.undo_columns(o.doc))
             THEN 'the transaction gave the name of a dropped column to another'

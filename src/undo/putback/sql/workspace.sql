@@ -152,10 +152,9 @@ CREATE FUNCTION pg_temp.undo_with_path(statement text, role oid, schemas oid[]) 
 $$;
 
 -- Without one of its usual schemas, an index's function could find another helper, and make wrong entries.
-CREATE FUNCTION pg_temp.undo_why_not_built(step pg_temp.undo_step) RETURNS text LANGUAGE sql AS $$
+CREATE FUNCTION pg_temp.undo_why_not_built(statement text, role oid, schemas oid[]) RETURNS text LANGUAGE sql AS $$
     SELECT 'another role''s ' || string_agg(DISTINCT overload, ', ') || ' could be chosen for a built-in one'
-    FROM unnest(pg_temp.undo_usual_schemas(step.role) || step.schemas) schema,
-         pg_temp.undo_overloads(step.statement, step.role, schema) overload
+    FROM unnest(schemas) schema, pg_temp.undo_overloads(statement, role, schema) overload
 $$;
 
 -- A schema's owner may replace any table in it, and its code may have run in an earlier step.
@@ -183,7 +182,7 @@ BEGIN
           WHERE line <> '' OFFSET 0) lines;
 
     INSERT INTO undo_invalid_index
-    SELECT DISTINCT (index->>'oid')::oid FROM undo_line, jsonb_array_elements(doc->'invalid_indexes') index;
+    SELECT DISTINCT index::oid FROM undo_line, jsonb_array_elements_text(doc->'invalid_indexes') index;
 
     INSERT INTO undo_kept
     SELECT k.* FROM string_to_table(tables, E'\n') line, jsonb_populate_record(NULL::undo_kept, nullif(line, '')::jsonb) k
