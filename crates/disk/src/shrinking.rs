@@ -48,7 +48,6 @@ impl Task for ShrinkStep {
             }
             began.elapsed()
         };
-        let before = matches!(self.cut, Cut::Timed { probe: true, .. }).then(time_a_sync);
         let (mut shrinking, began) = (Shrinking::default(), Instant::now());
         for TrashedGrave { grave, directory, .. } in &mut self.graves {
             match self.cut {
@@ -60,7 +59,8 @@ impl Task for ShrinkStep {
             }
         }
         let took = began.elapsed() + time_a_sync();
-        let probe = before.map(|before| Probe { before, after: time_a_sync() });
+        let probe = matches!(self.cut, Cut::Timed { probe: true, .. })
+            .then(|| Probe { with_discards: time_a_sync(), alone: time_a_sync() });
         let graves = self.graves.iter().map(|trashed| (trashed.id, trashed.grave)).collect();
         let (device, bytes) = (self.device, shrinking.freed);
         (Shrunk { device, graves, bytes, took, probe }, shrinking)

@@ -15,13 +15,13 @@ const STEPS_PER_PROBE: u32 = 16;
 /// How much of its weight a step loses to each later one.
 const FORGETTING: f64 = 0.02;
 
-/// The times of two more syncs around a step. Other queries wait behind each, so few steps have them.
+/// The times of two more syncs after a step. Other queries wait behind each, so few steps have them.
 #[derive(Clone, Copy)]
 pub struct Probe {
-    /// With nothing freed, which is what a commit costs.
-    pub before: Duration,
-    /// ext4 sends its discards once the step's own commit is over, and this one waits for them.
-    pub after: Duration,
+    /// ext4 sends its discards once the step's own commit is over, and the next waits for them.
+    pub with_discards: Duration,
+    /// The one after that shows what a commit costs.
+    pub alone: Duration,
 }
 
 /// The last few readings of a time.
@@ -34,17 +34,19 @@ impl Readings {
         self.0.truncate(5);
     }
 
+    /// The lower of two, since a stall can only add to a time.
     fn median(&self) -> Duration {
         let mut sorted = self.0.clone();
         sorted.sort();
-        sorted.get(sorted.len() / 2).copied().unwrap_or_default()
+        sorted.get(sorted.len().saturating_sub(1) / 2).copied().unwrap_or_default()
     }
 }
 
 pub struct CostMeter {
     step: f64,
     commit: Readings,
-    discard_per_megabyte: Readings,
+    /// For each `LEAST_STEP` of bytes.
+    discard: Readings,
     steps: u32,
     /// Sums over the steps, in which the older weigh less.
     weight: f64,
@@ -57,7 +59,7 @@ impl Default for CostMeter {
         Self {
             step: LEAST_STEP,
             commit: Readings::default(),
-            discard_per_megabyte: Readings::default(),
+            discard: Readings::default(),
             steps: 0,
             weight: 0.0,
             bytes: 0.0,
@@ -72,22 +74,27 @@ impl CostMeter {
         self.step as u64
     }
 
-    /// Whether the next step should come with a [`Probe`].
+    fn aim(&self) -> Duration {
+        UNNOTICED.max(self.commit.median().mul_f64(COMMITS_PER_STEP))
+    }
+
+    /// Whether the next step should come with a [`Probe`]. Discards that seem very slow are timed at
+    /// each step: a probe adds little to them, and a reading that a stall has spoilt is soon replaced.
     pub fn wants_probe(&self) -> bool {
-        self.steps < 3 || self.steps.is_multiple_of(STEPS_PER_PROBE)
+        self.steps < 3
+            || self.steps.is_multiple_of(STEPS_PER_PROBE)
+            || self.discard_time(self.step()) > 4 * self.aim()
     }
 
     pub fn note_probe(&mut self, bytes: u64, probe: Probe) {
-        self.commit.add(probe.before);
-        // Dividing by a tiny step would only magnify the noise.
-        let megabytes = (bytes as f64 / MB as f64).max(1.0);
-        let discard = probe.after.saturating_sub(probe.before);
-        self.discard_per_megabyte.add(discard.div_f64(megabytes));
+        self.commit.add(probe.alone);
+        let discard = probe.with_discards.saturating_sub(probe.alone);
+        self.discard.add(discard.div_f64(in_least_steps(bytes)));
     }
 
     /// For how long the disk stays busy after a step has ended, going by the probes.
     pub fn discard_time(&self, bytes: u64) -> Duration {
-        self.discard_per_megabyte.median().mul_f64(bytes as f64 / MB as f64)
+        self.discard.median().mul_f64(in_least_steps(bytes))
     }
 
     /// `took` is the time of the freeing and its commit.
@@ -102,7 +109,7 @@ impl CostMeter {
         // The step shrinks or grows by a fixed factor, however far its cost was from the aim, so that
         // a stall which another process caused changes it little. A step that freed far more or far
         // less than the current size says nothing about that size.
-        let aim = UNNOTICED.max(self.commit.median().mul_f64(COMMITS_PER_STEP));
+        let aim = self.aim();
         if cost > aim && bytes as f64 <= 2.0 * self.step {
             self.step = (self.step * 0.85).max(LEAST_STEP);
         } else if cost <= aim && bytes as f64 >= self.step / 2.0 {
@@ -118,6 +125,11 @@ impl CostMeter {
     pub fn seconds_per_step(&self) -> f64 {
         self.seconds / self.weight.max(1.0)
     }
+}
+
+/// A smaller step counts as a whole one, since most of its cost is fixed.
+fn in_least_steps(bytes: u64) -> f64 {
+    (bytes as f64 / LEAST_STEP).max(1.0)
 }
 
 /// How much of a dropped file should wait for the pace, given its extents in their order and whether
@@ -153,10 +165,31 @@ mod tests {
         let mut meter = CostMeter::default();
         let commit = Duration::from_micros(300);
         for _ in 0..100 {
-            meter.note_probe(meter.step(), Probe { before: commit, after: commit });
+            meter.note_probe(meter.step(), Probe { with_discards: commit, alone: commit });
             meter.note_step(meter.step(), Duration::from_millis(2));
         }
         assert_eq!(meter.step(), MB);
+    }
+
+    #[test]
+    fn a_small_step_is_charged_what_was_measured_for_it() {
+        let (mut meter, ms) = (CostMeter::default(), Duration::from_millis(1));
+        meter.note_probe(MB / 16, Probe { with_discards: 3 * ms, alone: ms });
+        assert_eq!(meter.discard_time(MB / 16), 2 * ms);
+    }
+
+    #[test]
+    fn no_later_step_is_charged_for_stalls_in_the_probes() {
+        let (mut meter, ms) = (CostMeter::default(), Duration::from_millis(1));
+        for step in 0..40 {
+            if meter.wants_probe() {
+                let with_discards = if step < 3 { 1000 * ms } else { 2 * ms };
+                meter.note_probe(MB, Probe { with_discards, alone: ms });
+            } else {
+                assert_eq!(meter.discard_time(MB), ms, "step {step}");
+            }
+            meter.note_step(MB, ms);
+        }
     }
 
     #[test]
@@ -172,8 +205,8 @@ mod tests {
             for _ in 0..300 {
                 let megabytes = meter.step / MB as f64;
                 if meter.wants_probe() {
-                    let (before, after) = (sync_after(0.0), sync_after(megabytes * discard));
-                    meter.note_probe(meter.step(), Probe { before, after });
+                    let (with_discards, alone) = (sync_after(megabytes * discard), sync_after(0.0));
+                    meter.note_probe(meter.step(), Probe { with_discards, alone });
                 }
                 meter.note_step(meter.step(), sync_after(megabytes * freeing));
             }

@@ -147,7 +147,7 @@ impl Shrinker {
             match shrunk.probe {
                 Some(probe) => {
                     self.cost.note_probe(shrunk.bytes, probe);
-                    elapsed += probe.before + probe.after;
+                    elapsed += probe.with_discards + probe.alone;
                 }
                 None => still_busy = self.cost.discard_time(shrunk.bytes),
             }

@@ -43,8 +43,8 @@ pub enum Cut {
     /// Only the tails of their files that have not reached the disk. The kernel would write those
     /// while they waited, and XFS would write them to cut them by steps.
     Unwritten,
-    /// About `bytes`, timed together with the sync that commits them. With `probe`, another sync is
-    /// timed before it, and one after.
+    /// About `bytes`, timed together with the sync that commits them. With `probe`, two more syncs
+    /// are timed after it.
     Timed {
         bytes: u64,
         probe: bool,

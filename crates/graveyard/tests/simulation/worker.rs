@@ -229,18 +229,12 @@ impl Worker {
         let work = disk.per_megabyte.mul_f64(bytes as f64 / MB as f64);
         let discard = if matches!(cut, Cut::Timed { .. }) { work / 2 } else { Duration::ZERO };
         let began = disk.discards_until.max(server.now);
-        let wait = began - server.now;
-        let (mut took, mut probe) = (PER_TICK + sync + work - discard, None);
-        let mut busy = took + discard;
-        if has_probe {
-            probe = Some(Probe { before: wait + sync, after: discard + sync });
-            busy += 2 * sync;
-        } else {
-            took += wait;
-        }
+        let took = (began - server.now) + PER_TICK + sync + work - discard;
+        let probe = has_probe.then_some(Probe { with_discards: discard + sync, alone: sync });
+        let busy = PER_TICK + work + if has_probe { 3 * sync } else { sync };
         disk.busy += busy;
         disk.discards_until = began + busy;
-        let whole = took + probe.map_or(Duration::ZERO, |probe| probe.before + probe.after);
+        let whole = took + probe.map_or(Duration::ZERO, |probe| probe.with_discards + probe.alone);
         self.shrinks.push((server.now + whole, Shrunk { device, graves, bytes, took, probe }));
     }
 }
