@@ -35,6 +35,8 @@ guard undo::putback::owners::its_function_cannot_cease_to_be_security_definer_ha
 guard undo::putback::indexes::the_rows_that_come_back_are_in_the_index src/undo/putback/primitives.rs 'b"look" | ' ''
 guard undo::putback::indexes::the_rows_that_come_back_are_in_the_index src/undo/putback/sql/definitions.sql \
     "action := 'build';" ''
+guard undo::putback::indexes::so_are_those_of_a_partition src/undo/putback/sql/definitions.sql \
+    "parent_owner, 'attach');" 'parent_owner);'
 guard undo::putback::indexes::another_role_s_function_is_not_taken_for_a_built_in_one \
     src/undo/putback/sql/workspace.sql 'typnamespace = schema AND typrelid = 0' false
 guard undo::putback::indexes::none_is_built_without_a_schema_that_its_function_may_need \

@@ -95,6 +95,10 @@ pub fn execute(call: Call) -> Result<Datum, Report> {
         settings::unpin(&settings::FOR_CONSTANTS);
         settings::unpin(&settings::FOR_NAMES);
     }
+    // These name no function or operator, but compare the parent's indexes, and build what is missing.
+    if action == b"attach" {
+        settings::unpin(&[settings::SEARCH_PATH]);
+    }
     // SAFETY: after an error, the abort puts the user and the settings back.
     unsafe {
         pg_sys::GetUserIdAndSecContext(&mut user, &mut context);

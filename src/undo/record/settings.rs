@@ -8,10 +8,12 @@ use pgrx::pg_sys;
 pub struct Setting(pub &'static CStr, pub &'static CStr);
 
 pub const FOR_NAMES: [Setting; 3] = [
-    Setting(c"search_path", c"pg_catalog, pg_temp"),
+    SEARCH_PATH,
     Setting(c"quote_all_identifiers", c"off"),
     Setting(c"standard_conforming_strings", c"on"),
 ];
+
+pub const SEARCH_PATH: Setting = Setting(c"search_path", c"pg_catalog, pg_temp");
 
 pub const FOR_CONSTANTS: [Setting; 5] = [
     Setting(c"DateStyle", c"ISO, MDY"),

@@ -187,7 +187,7 @@ BEGIN
             PERFORM pg_temp.undo_add(attach, o.label, alter || ' OWNER TO ' || pg_temp.undo_role(parent_owner));
         END IF;
         PERFORM pg_temp.undo_add(attach, o.label, format('ALTER TABLE %s ATTACH PARTITION %s %s',
-            pg_temp.undo_dependency_name(o, o.doc#>>'{inherits,inhparent}'), o.identity, o.doc->>'bound'), parent_owner);
+            pg_temp.undo_dependency_name(o, o.doc#>>'{inherits,inhparent}'), o.identity, o.doc->>'bound'), parent_owner, 'attach');
         IF parent_owner <> o.owner THEN
             PERFORM pg_temp.undo_add(attach, o.label, alter || ' OWNER TO ' || pg_temp.undo_role(o.owner));
         END IF;
@@ -273,7 +273,7 @@ BEGIN
     WHEN o.doc ? 'index' THEN
         -- ATTACH PARTITION has done this, unless both tables live on.
         PERFORM pg_temp.undo_add(pg_temp.undo_phase('attach') + 1, o.label,
-            format('ALTER INDEX %s ATTACH PARTITION %s', d.identity, o.identity), o.owner)
+            format('ALTER INDEX %s ATTACH PARTITION %s', d.identity, o.identity), o.owner, 'attach')
         FROM undo_dependency d WHERE d.n = o.n AND d.kind = 'P' AND o.type = 'index'
           AND EXISTS (SELECT FROM pg_class WHERE oid = o.holder);
     ELSE

@@ -32,6 +32,30 @@ fn the_rows_that_come_back_are_in_the_index() {
     }
 }
 
+/// From 17 on, core builds every index without the path.
+#[test]
+fn so_are_those_of_a_partition_that_is_attached_again() {
+    let db = with_index();
+    if db.major() >= 17 {
+        db.run("ALTER FUNCTION is_admin SET search_path = public");
+    }
+    db.run(
+        "DROP TABLE t; CREATE TABLE t (id int, name citext) PARTITION BY LIST (id);
+         CREATE TABLE t1 PARTITION OF t FOR VALUES IN (1); CREATE TABLE t2 PARTITION OF t FOR VALUES IN (2);
+         INSERT INTO t VALUES (1, 'Admin'), (2, 'ADMIN')",
+    );
+    let xid = accident(&mut db.connect(), "DROP TABLE t1");
+    db.run("CREATE INDEX ON t (id) WHERE is_admin(name)");
+    db.connect().run(&undo_sql(xid, ""));
+    assert_eq!(db.connect().run(ADMINS), ["1", "2"]);
+
+    for drop in ["DROP TABLE t2", "DROP TABLE t"] {
+        let xid = accident(&mut db.connect(), drop);
+        db.connect().run(&undo_sql(xid, ""));
+        assert_eq!(db.connect().run(ADMINS), ["1", "2"], "{drop}");
+    }
+}
+
 /// The check of the foreign key is the session's first query on `t`, and runs on the pinned path.
 #[test]
 fn so_are_those_that_the_session_inserts_afterwards() {
