@@ -89,6 +89,7 @@ fn pin_settings() -> NestLevel {
     let level = NestLevel::begin();
     settings::pin(&settings::FOR_NAMES);
     settings::pin(&settings::FOR_CONSTANTS);
+    settings::pin(&settings::FOR_PRINTING);
     settings::pin(&FOR_SCRIPTS);
     level
 }

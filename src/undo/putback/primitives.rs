@@ -89,6 +89,8 @@ pub fn execute(call: Call) -> Result<Datum, Report> {
     let restricted = pg_sys::SECURITY_RESTRICTED_OPERATION | pg_sys::SECURITY_LOCAL_USERID_CHANGE;
     let (mut user, mut context) = (Oid::INVALID, 0);
     let level = settings::NestLevel::begin();
+    // Core takes a cast to text for immutable, so an index may hold what these print.
+    settings::unpin(&settings::FOR_PRINTING);
     // These statements hold no recorded text, but call functions that expect the usual settings.
     if matches!(&action[..], b"look" | b"load" | b"refresh" | b"analyze" | b"set aside" | b"delete")
     {

@@ -339,6 +339,7 @@ impl Definition {
     fn text(&mut self, key: &str, deparse: unsafe fn(FunctionCallInfo) -> Datum, with: &[Datum]) {
         if self.json.has_expression {
             settings::pin(&settings::FOR_CONSTANTS);
+            settings::pin(&settings::FOR_PRINTING);
             // It does not change what a constant means, but its text is compared.
             settings::pin(&[Setting(c"TimeZone", c"UTC")]);
         }

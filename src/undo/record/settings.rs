@@ -15,13 +15,15 @@ pub const FOR_NAMES: [Setting; 3] = [
 
 pub const SEARCH_PATH: Setting = Setting(c"search_path", c"pg_catalog, pg_temp");
 
-pub const FOR_CONSTANTS: [Setting; 5] = [
+pub const FOR_CONSTANTS: [Setting; 3] = [
     Setting(c"DateStyle", c"ISO, MDY"),
     Setting(c"IntervalStyle", c"postgres"),
-    Setting(c"extra_float_digits", c"1"),
-    Setting(c"bytea_output", c"hex"),
     Setting(c"lc_monetary", c"C"),
 ];
+
+/// These change how a constant is printed, but not how it is read.
+pub const FOR_PRINTING: [Setting; 2] =
+    [Setting(c"extra_float_digits", c"1"), Setting(c"bytea_output", c"hex")];
 
 /// A level of settings, whose changes are taken back by [`Self::end`] or by an abort.
 pub struct NestLevel(c_int);

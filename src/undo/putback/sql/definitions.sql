@@ -187,7 +187,8 @@ BEGIN
             PERFORM pg_temp.undo_add(attach, o.label, alter || ' OWNER TO ' || pg_temp.undo_role(parent_owner));
         END IF;
         PERFORM pg_temp.undo_add(attach, o.label, format('ALTER TABLE %s ATTACH PARTITION %s %s',
-            pg_temp.undo_dependency_name(o, o.doc#>>'{inherits,inhparent}'), o.identity, o.doc->>'bound'), parent_owner, 'attach');
+            pg_temp.undo_dependency_name(o, o.doc#>>'{inherits,inhparent}'), o.identity, o.doc->>'bound'), parent_owner, 'attach',
+            relation => o.identity);
         IF parent_owner <> o.owner THEN
             PERFORM pg_temp.undo_add(attach, o.label, alter || ' OWNER TO ' || pg_temp.undo_role(o.owner));
         END IF;
@@ -220,12 +221,13 @@ BEGIN
     ELSIF o.r->>'contype' = 'f' THEN
         PERFORM pg_temp.undo_plan_foreign_key(o);
     ELSE
-        IF o.doc ? 'index' AND EXISTS (SELECT FROM undo_dependency WHERE n = o.n AND type IN ('function', 'operator')) THEN
+        IF o.doc ? 'index' AND EXISTS (SELECT FROM undo_dependency WHERE n = o.n AND type IN ('function', 'operator', 'operator class')) THEN
             action := 'build';
         END IF;
-        PERFORM pg_temp.undo_add(o.position, o.label, pg_temp.undo_create_statement(o), maker, action, schemas => ARRAY(
-            SELECT to_regnamespace(substring(identity FROM '^((?:"[^"]*")+|[^.]*)\.'))::oid
-            FROM undo_dependency WHERE n = o.n AND type = 'operator'));
+        PERFORM pg_temp.undo_add(o.position, o.label, pg_temp.undo_create_statement(o), maker, action,
+            relation => CASE WHEN action = 'build' AND maker IS NOT NULL THEN o.doc->>'relation' END,
+            schemas => ARRAY(SELECT to_regnamespace(substring(identity FROM '^((?:"[^"]*")+|[^.]*)\.'))::oid
+                             FROM undo_dependency WHERE n = o.n AND type = 'operator'));
     END IF;
     IF (has_grants OR o.type = 'statistics object') AND maker IS NULL AND NOT is_identity AND o.owner <> pg_temp.undo_caller() THEN
         PERFORM pg_temp.undo_add(o.position, o.label, format('ALTER %s OWNER TO %s', pg_temp.undo_sql_name(o), pg_temp.undo_role(o.owner)));

@@ -92,6 +92,7 @@ BEGIN
         IF step.relation IS NOT NULL THEN
             PERFORM pg_temp.undo_require_owner(step.relation, step.role);
         END IF;
+        step.schemas := pg_temp.undo_without_catalog(step.schemas);
         -- An earlier step may have brought one of these schemas back.
         IF step.action = 'build' THEN
             step.schemas := pg_temp.undo_usual_schemas(step.role) || step.schemas;
@@ -103,6 +104,12 @@ BEGIN
             step.statement := pg_temp.undo_with_path(step.statement, step.role, step.schemas);
         END IF;
         count := pg_temp.undo_execute(step.role, step.statement, step.action, step.kept);
+        -- Core keeps a new index's expressions, as it first reads them, until the transaction ends. So the first
+        -- query on its table must not be one on the pinned path, such as the check of a foreign key.
+        IF step.action IN ('build', 'attach') AND step.relation IS NOT NULL THEN
+            PERFORM pg_temp.undo_execute(step.role,
+                concat('EXPLAIN SELECT FROM ', CASE step.action WHEN 'build' THEN 'ONLY ' END, step.relation), 'look', NULL);
+        END IF;
         IF step.action IN ('load', 'set aside', 'move') THEN
             counts := counts || jsonb_build_object('n', step.n, 'rows', count);
         END IF;
@@ -125,7 +132,10 @@ BEGIN
     UPDATE undo_object x SET now = pg_temp.undo_find(x) WHERE fate = 'create';
     FOR o IN SELECT * FROM undo_object WHERE fate = 'create' LOOP
         found_now := pg_temp.undo_definition(o.catalog, o.now)::jsonb;
-        differences := CASE WHEN o.now IS NULL THEN 'name' ELSE pg_temp.undo_differences(o.doc, found_now) END;
+        differences := CASE WHEN o.now IS NULL THEN 'name'
+                            -- It is read on the usual path, on which a regclass or its like may name something else.
+                            WHEN o.doc->'bound' <> found_now->'bound' THEN 'partition bound'
+                            ELSE pg_temp.undo_differences(o.doc, found_now) END;
         IF differences IS NOT NULL THEN
             INSERT INTO undo_problem VALUES (o.label, 'it would not come back as it was, but differ in: ' || differences);
         ELSIF pg_temp.undo_texts(o.doc) <> pg_temp.undo_texts(found_now) THEN

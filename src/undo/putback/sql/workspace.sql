@@ -79,7 +79,7 @@ CREATE TEMP TABLE undo_step (
     role oid,
     action text DEFAULT 'define',
     kept bigint,
-    -- What the statement reads or writes without having to own it.
+    -- What the statement reads or writes without having to own it, or builds indexes on.
     relation text,
     -- Those of the operators that it uses.
     schemas oid[],
@@ -143,12 +143,16 @@ $$;
 
 -- Puts `schemas` on the search_path of a statement that was printed for the pinned one. JOIN ... USING,
 -- IS DISTINCT FROM and the like are printed without their operator's schema, and an index's function may look names
--- up as it runs. A schema with another role's overload is left out.
+-- up as it runs. A schema with another role's overload is left out. pg_catalog is first, unless `schemas` has it.
 CREATE FUNCTION pg_temp.undo_with_path(statement text, role oid, schemas oid[]) RETURNS text LANGUAGE sql STABLE AS $$
-    SELECT concat('SET LOCAL search_path = pg_catalog, ', string_agg(schema::regnamespace || ', ', '' ORDER BY position),
+    SELECT concat('SET LOCAL search_path = ', string_agg(schema::regnamespace || ', ', '' ORDER BY position),
                   'pg_temp; ', statement)
     FROM (SELECT schema, min(n) FROM unnest(schemas) WITH ORDINALITY given (schema, n) GROUP BY schema) path (schema, position)
     WHERE NOT EXISTS (SELECT FROM pg_temp.undo_overloads(statement, role, schema))
+$$;
+
+CREATE FUNCTION pg_temp.undo_without_catalog(schemas oid[]) RETURNS oid[] LANGUAGE sql STABLE AS $$
+    SELECT array_remove(schemas, 'pg_catalog'::regnamespace::oid)
 $$;
 
 -- Without one of its usual schemas, an index's function could find another helper, and make wrong entries.

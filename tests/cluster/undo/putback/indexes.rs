@@ -76,6 +76,85 @@ fn so_are_those_that_the_session_inserts_afterwards() {
     assert_eq!(db.connect().run(ADMINS), ["1", "2", "3"]);
 }
 
+/// The build of a btree happens to cache its predicate, and that of a hash index does not.
+#[test]
+fn so_are_those_that_it_inserts_into_a_new_table_before_the_commit() {
+    let db = with_index();
+    db.run(
+        "DROP TABLE t; CREATE TABLE t (id int REFERENCES keys, name citext) PARTITION BY LIST (id);
+         CREATE TABLE t1 (id int CONSTRAINT own REFERENCES keys, name citext);
+         ALTER TABLE t ATTACH PARTITION t1 DEFAULT;
+         CREATE INDEX ON t USING hash (id) WHERE is_admin(name)",
+    );
+    let xid = accident(&mut db.connect(), "DROP TABLE t");
+    let insert = "INSERT INTO t VALUES (2, 'ADMIN')";
+    if db.major() >= 17 {
+        // There core itself reads the predicate without the path.
+        db.run("ALTER FUNCTION is_admin SET search_path = public");
+    }
+    db.connect().run_each(&["BEGIN", &undo_sql(xid, ""), insert, "COMMIT"]);
+    let by_index = "SET enable_seqscan = off; SELECT id FROM t WHERE is_admin(name) AND id = 2";
+    assert_eq!(db.connect().run(by_index), ["2"]);
+}
+
+/// Each has a table whose index finds the row with the id 1 only if it is built as the session would build it.
+#[test]
+fn one_is_built_with_the_settings_that_the_session_began_with() {
+    let by_output = (
+        "ALTER SYSTEM SET bytea_output = escape",
+        "CREATE TABLE t (id int, b bytea); INSERT INTO t VALUES (1, 'abc'); CREATE INDEX ON t ((b::text))",
+        "b::text = 'abc'",
+    );
+    let by_order_of_path = (
+        "ALTER SYSTEM SET search_path = public, pg_catalog",
+        "CREATE FUNCTION lower(text) RETURNS text IMMUTABLE RETURN pg_catalog.lower(btrim($1));
+         CREATE FUNCTION f(text) RETURNS bool LANGUAGE sql IMMUTABLE AS $$SELECT lower($1) = 'admin'$$;
+         CREATE TABLE t (id int, name text); INSERT INTO t VALUES (1, ' Admin'); CREATE INDEX ON t (id) WHERE f(name)",
+        "f(name)",
+    );
+    let by_operator_class = (
+        "CREATE EXTENSION citext",
+        "CREATE FUNCTION compare(a text, b text) RETURNS int LANGUAGE sql IMMUTABLE
+         AS 'SELECT (a::public.citext > b::public.citext)::int - (a::public.citext < b::public.citext)::int';
+         CREATE FUNCTION same(text, text) RETURNS bool LANGUAGE plpgsql IMMUTABLE AS 'BEGIN RETURN compare($1, $2) = 0; END';
+         CREATE OPERATOR === (function = same, leftarg = text, rightarg = text);
+         CREATE OPERATOR CLASS folded FOR TYPE text USING btree AS OPERATOR 3 ===, FUNCTION 1 compare(text, text);
+         CREATE TABLE t (id, name) AS VALUES (1, 'a'), (2, 'B'), (3, 'C'), (4, 'D'), (5, 'E');
+         CREATE INDEX ON t (name folded)",
+        "name === 'a'",
+    );
+    for (number, (setup, table, condition)) in
+        [by_output, by_order_of_path, by_operator_class].into_iter().enumerate()
+    {
+        let mut db = cluster().start();
+        // From 17 on, core builds every index without the path.
+        if number > 0 && db.major() >= 17 {
+            break;
+        }
+        db.run(setup);
+        db.restart(harness::Shutdown::Fast);
+        db.run(table);
+        let xid = accident(&mut db.connect(), "DROP TABLE t");
+        db.connect().run(&undo_sql(xid, ""));
+        let query = format!("SET enable_seqscan = off; SELECT id FROM t WHERE {condition}");
+        assert_eq!(db.connect().run(&query), ["1"], "{condition}");
+    }
+}
+
+#[test]
+fn a_partition_whose_bound_would_name_something_else_is_refused() {
+    let db = cluster().set("search_path", "public, pg_catalog").start();
+    db.run(
+        "CREATE TEXT SEARCH CONFIGURATION public.english (copy = simple);
+         CREATE TABLE t (language regconfig) PARTITION BY LIST (language);
+         CREATE TABLE t1 PARTITION OF t FOR VALUES IN ('pg_catalog.english', 'german');
+         INSERT INTO t VALUES ('german')",
+    );
+    let xid = accident(&mut db.connect(), "DROP TABLE t1");
+    let detail = db.connect().error(&undo_sql(xid, "")).detail.unwrap();
+    assert!(detail.contains("differ in: partition bound"), "{detail}");
+}
+
 #[test]
 fn a_row_that_a_predicate_leaves_out_is_no_conflict() {
     let db = with_index();
