@@ -35,18 +35,18 @@ guard undo::putback::owners::its_function_cannot_cease_to_be_security_definer_ha
 guard undo::putback::indexes::the_rows_that_come_back_are_in_the_index src/undo/putback/primitives.rs 'b"look" | ' ''
 guard undo::putback::indexes::the_rows_that_come_back_are_in_the_index src/undo/putback/sql/definitions.sql \
     "action := 'build';" ''
-guard undo::putback::indexes::so_are_those_of_a_partition src/undo/putback/sql/definitions.sql \
-    "parent_owner, 'attach'," 'parent_owner,'
-guard undo::putback::indexes::so_are_those_that_it_inserts_into_a_new_table src/undo/putback/sql/run.sql \
-    "step.action IN ('build', 'attach')" false
-guard undo::putback::indexes::one_is_built_with_the_settings src/undo/putback/primitives.rs \
-    'settings::unpin(&settings::FOR_PRINTING);' ''
-guard undo::putback::indexes::one_is_built_with_the_settings src/undo/putback/sql/workspace.sql \
-    "'SET LOCAL search_path = ', " "'SET LOCAL search_path = pg_catalog, ', "
-guard undo::putback::indexes::one_is_built_with_the_settings src/undo/putback/sql/definitions.sql \
-    ", 'operator class')" ')'
-guard undo::putback::indexes::a_partition_whose_bound src/undo/putback/sql/run.sql \
-    "o.doc->'bound' <> found_now->'bound'" false
+guard undo::putback::indexes::so_are_those_of_a_partition_that_is_attached_again \
+    src/undo/putback/sql/definitions.sql "parent_owner, 'attach');" 'parent_owner);'
+guard undo::putback::indexes::so_are_those_that_it_inserts_into_a_new_table_before_the_commit \
+    src/undo/putback/primitives.rs 'pg_sys::RelationGetIndexPredicate(relation.0);' ''
+guard undo::putback::indexes::one_is_built_with_the_settings_that_the_session_began_with \
+    src/undo/putback/primitives.rs 'settings::unpin(&settings::FOR_PRINTING);' ''
+guard undo::putback::indexes::one_is_built_with_the_settings_that_the_session_began_with \
+    src/undo/putback/sql/definitions.sql 'AND pg_temp.undo_has_interpreted_class(o)' 'AND false'
+guard undo::putback::indexes::none_is_built_where_the_path_hides_a_built_in_function \
+    src/undo/putback/sql/workspace.sql 'pg_temp.undo_hiding(schemas) hiding' "pg_temp.undo_hiding('{}') hiding"
+guard undo::putback::indexes::a_partition_whose_bound_would_name_something_else_is_refused \
+    src/undo/putback/sql/run.sql "o.doc->'bound' <> found_now->'bound'" false
 guard undo::putback::indexes::another_role_s_function_is_not_taken_for_a_built_in_one \
     src/undo/putback/sql/workspace.sql 'typnamespace = schema AND typrelid = 0' false
 guard undo::putback::indexes::none_is_built_without_a_schema_that_its_function_may_need \

@@ -10,7 +10,8 @@ use pgrx::pg_sys::{self, Datum, Oid};
 
 use super::spi::Spi;
 use super::{load, step_guard};
-use crate::pg::storage::lmgr::Object;
+use crate::pg::access::relation::Relation;
+use crate::pg::storage::lmgr::{LockMode, Object};
 use crate::pg::utils::elog::Report;
 use crate::pg::utils::fmgr::{Call, SqlType, Text};
 use crate::pg::utils::miscinit;
@@ -112,7 +113,11 @@ pub fn execute(call: Call) -> Result<Datum, Report> {
     let spi = Spi::connect();
     let (rows, may_have_impostors) = step_guard::run(role.is_some(), || {
         let (Some(table), Some(plan)) = (&table, &plan) else {
-            return Ok(spi.run(&statement, &[]));
+            let rows = spi.run(&statement, &[]);
+            if matches!(&action[..], b"build" | b"attach") {
+                step_guard::take_created().into_iter().for_each(cache_expressions);
+            }
+            return Ok(rows);
         };
         let counts = load::run(&spi, table, plan, &statement)?;
         if action == b"load" && counts.processed != counts.read {
@@ -129,6 +134,19 @@ pub fn execute(call: Call) -> Result<Datum, Report> {
     }
     spi.finish();
     Ok((rows as i64).into())
+}
+
+/// Core keeps a new index's expressions, with their SQL functions inlined, until the transaction ends. So
+/// they must first be read on the path of their build, and not on the pinned one of a foreign key's check.
+fn cache_expressions(created: Oid) {
+    let Some(relation) = Relation::open(created, LockMode::AccessShare) else { return };
+    // SAFETY: the relation is open, and only an index has `rd_index`. The copies go with the step's memory.
+    unsafe {
+        if !(*relation.0).rd_index.is_null() {
+            pg_sys::RelationGetIndexExpressions(relation.0);
+            pg_sys::RelationGetIndexPredicate(relation.0);
+        }
+    }
 }
 
 /// An owner's code may make temporary functions and types. Core could choose one of those for a call in

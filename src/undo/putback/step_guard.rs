@@ -2,6 +2,7 @@
 //! table. Core folds constants whenever it loads a partition key or an index, and so could call another
 //! role's function in any step.
 
+use memory::TryPush;
 use pgrx::PgSqlErrorCode::ERRCODE_INSUFFICIENT_PRIVILEGE;
 use pgrx::pg_sys::{self, Oid, SysCacheIdentifier::PROCOID};
 
@@ -9,15 +10,16 @@ use crate::events::event::Event;
 use crate::pg::access::xact::{self, SubId};
 use crate::pg::utils::elog::Report;
 use crate::pg::utils::local::Local;
+use crate::pg::utils::mcxt::OrRaise;
 use crate::pg::utils::miscinit;
 use crate::undo::record::settings::{self, Setting};
 
-#[derive(Clone, Copy)]
 struct Step {
     subid: SubId,
     /// A parallel worker would be outside this guard.
     bars_workers: bool,
     has_others_statement: bool,
+    created: Vec<Oid>,
 }
 
 static RUNNING: Local<Option<Step>> = Local::new(None);
@@ -33,8 +35,9 @@ pub fn on(event: Event) {
         Event::StatementBegins(_) if is_running() && !miscinit::is_superuser() => {
             RUNNING.with(|step| step.iter_mut().for_each(|step| step.has_others_statement = true))
         }
+        Event::RelationCreated(relation) if is_running() => note_created(relation),
         Event::SubtransactionAborted(subid) => {
-            RUNNING.with(|step| *step = step.filter(|step| step.subid < subid))
+            RUNNING.with(|step| *step = step.take().filter(|step| step.subid < subid))
         }
         Event::Aborted => RUNNING.with(|step| *step = None),
         _ => {}
@@ -49,17 +52,36 @@ pub fn run<T>(may_hold_expressions: bool, body: impl FnOnce() -> T) -> (T, bool)
     if bars_workers {
         settings::pin(&[Setting(c"max_parallel_workers", c"0")]);
     }
-    let step = Step { subid: xact::current_subid(), bars_workers, has_others_statement: false };
+    let step = Step {
+        subid: xact::current_subid(),
+        bars_workers,
+        has_others_statement: false,
+        created: Vec::new(),
+    };
     let outer = RUNNING.with(|running| running.replace(step));
     let result = body();
     let step = RUNNING.with(|running| std::mem::replace(running, outer));
     (result, step.is_none_or(|step| step.has_others_statement))
 }
 
+/// The relations that the running step has made so far.
+pub fn take_created() -> Vec<Oid> {
+    RUNNING
+        .with(|step| step.as_mut().map(|step| std::mem::take(&mut step.created)))
+        .unwrap_or_default()
+}
+
+#[cold]
+fn note_created(relation: Oid) {
+    RUNNING
+        .with(|step| step.iter_mut().try_for_each(|step| step.created.try_push(relation)))
+        .or_raise();
+}
+
 /// What another role's SECURITY DEFINER function sets outlasts its call.
 #[cold]
 fn check_workers_are_barred() {
-    let bars_workers = RUNNING.with(|step| step.is_some_and(|step| step.bars_workers));
+    let bars_workers = RUNNING.with(|step| step.as_ref().is_some_and(|step| step.bars_workers));
     // SAFETY: reads a process-local variable.
     if bars_workers && unsafe { pg_sys::max_parallel_workers } != 0 {
         Report::new("a function has set max_parallel_workers in a superuser's step of the undo")

@@ -187,8 +187,7 @@ BEGIN
             PERFORM pg_temp.undo_add(attach, o.label, alter || ' OWNER TO ' || pg_temp.undo_role(parent_owner));
         END IF;
         PERFORM pg_temp.undo_add(attach, o.label, format('ALTER TABLE %s ATTACH PARTITION %s %s',
-            pg_temp.undo_dependency_name(o, o.doc#>>'{inherits,inhparent}'), o.identity, o.doc->>'bound'), parent_owner, 'attach',
-            relation => o.identity);
+            pg_temp.undo_dependency_name(o, o.doc#>>'{inherits,inhparent}'), o.identity, o.doc->>'bound'), parent_owner, 'attach');
         IF parent_owner <> o.owner THEN
             PERFORM pg_temp.undo_add(attach, o.label, alter || ' OWNER TO ' || pg_temp.undo_role(o.owner));
         END IF;
@@ -199,6 +198,17 @@ BEGIN
         CASE WHEN o.r ? 'relforcerowsecurity' THEN ' FORCE ROW LEVEL SECURITY' END]) change
     WHERE change IS NOT NULL;
 END $$;
+
+-- Whether one of an index's operator classes has a function that is not in C, and so may look names up as it runs.
+CREATE FUNCTION pg_temp.undo_has_interpreted_class(o pg_temp.undo_object) RETURNS bool LANGUAGE sql STABLE AS $$
+    SELECT EXISTS (
+        SELECT FROM undo_dependency d
+        JOIN pg_opclass c ON c.oid = d.oid
+        JOIN pg_amproc ON amprocfamily = opcfamily
+        JOIN pg_proc p ON p.oid = amproc
+        JOIN pg_language l ON l.oid = prolang
+        WHERE d.n = o.n AND d.type = 'operator class' AND lanname NOT IN ('c', 'internal'))
+$$;
 
 CREATE FUNCTION pg_temp.undo_plan_object(o pg_temp.undo_object) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
@@ -221,13 +231,16 @@ BEGIN
     ELSIF o.r->>'contype' = 'f' THEN
         PERFORM pg_temp.undo_plan_foreign_key(o);
     ELSE
-        IF o.doc ? 'index' AND EXISTS (SELECT FROM undo_dependency WHERE n = o.n AND type IN ('function', 'operator', 'operator class')) THEN
+        IF o.doc ? 'index' AND EXISTS (SELECT FROM undo_dependency WHERE n = o.n AND type IN ('function', 'operator')) THEN
             action := 'build';
         END IF;
-        PERFORM pg_temp.undo_add(o.position, o.label, pg_temp.undo_create_statement(o), maker, action,
-            relation => CASE WHEN action = 'build' AND maker IS NOT NULL THEN o.doc->>'relation' END,
-            schemas => ARRAY(SELECT to_regnamespace(substring(identity FROM '^((?:"[^"]*")+|[^.]*)\.'))::oid
-                             FROM undo_dependency WHERE n = o.n AND type = 'operator'));
+        IF o.doc ? 'index' AND pg_temp.undo_has_interpreted_class(o) THEN
+            action := 'build';
+            maker := o.owner;
+        END IF;
+        PERFORM pg_temp.undo_add(o.position, o.label, pg_temp.undo_create_statement(o), maker, action, schemas => ARRAY(
+            SELECT to_regnamespace(substring(identity FROM '^((?:"[^"]*")+|[^.]*)\.'))::oid
+            FROM undo_dependency WHERE n = o.n AND type = 'operator'));
     END IF;
     IF (has_grants OR o.type = 'statistics object') AND maker IS NULL AND NOT is_identity AND o.owner <> pg_temp.undo_caller() THEN
         PERFORM pg_temp.undo_add(o.position, o.label, format('ALTER %s OWNER TO %s', pg_temp.undo_sql_name(o), pg_temp.undo_role(o.owner)));

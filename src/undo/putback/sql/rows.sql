@@ -105,8 +105,7 @@ DECLARE
         WHERE indrelid = l.now);
 BEGIN
     PERFORM pg_temp.undo_require_owner(l.name, l.owner);
-    RETURN pg_temp.undo_execute(l.owner, pg_temp.undo_with_path(query, l.owner, pg_temp.undo_without_catalog(schemas)),
-        'count', l.kept);
+    RETURN pg_temp.undo_execute(l.owner, pg_temp.undo_with_path(query, l.owner, schemas), 'count', l.kept);
 END $$;
 
 CREATE FUNCTION pg_temp.undo_check_loads(sets_aside bool) RETURNS void LANGUAGE plpgsql AS $$

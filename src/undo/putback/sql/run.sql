@@ -92,7 +92,6 @@ BEGIN
         IF step.relation IS NOT NULL THEN
             PERFORM pg_temp.undo_require_owner(step.relation, step.role);
         END IF;
-        step.schemas := pg_temp.undo_without_catalog(step.schemas);
         -- An earlier step may have brought one of these schemas back.
         IF step.action = 'build' THEN
             step.schemas := pg_temp.undo_usual_schemas(step.role) || step.schemas;
@@ -104,12 +103,6 @@ BEGIN
             step.statement := pg_temp.undo_with_path(step.statement, step.role, step.schemas);
         END IF;
         count := pg_temp.undo_execute(step.role, step.statement, step.action, step.kept);
-        -- Core keeps a new index's expressions, as it first reads them, until the transaction ends. So the first
-        -- query on its table must not be one on the pinned path, such as the check of a foreign key.
-        IF step.action IN ('build', 'attach') AND step.relation IS NOT NULL THEN
-            PERFORM pg_temp.undo_execute(step.role,
-                concat('EXPLAIN SELECT FROM ', CASE step.action WHEN 'build' THEN 'ONLY ' END, step.relation), 'look', NULL);
-        END IF;
         IF step.action IN ('load', 'set aside', 'move') THEN
             counts := counts || jsonb_build_object('n', step.n, 'rows', count);
         END IF;

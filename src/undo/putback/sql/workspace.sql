@@ -79,7 +79,7 @@ CREATE TEMP TABLE undo_step (
     role oid,
     action text DEFAULT 'define',
     kept bigint,
-    -- What the statement reads or writes without having to own it, or builds indexes on.
+    -- What the statement reads or writes without having to own it.
     relation text,
     -- Those of the operators that it uses.
     schemas oid[],
@@ -143,22 +143,35 @@ $$;
 
 -- Puts `schemas` on the search_path of a statement that was printed for the pinned one. JOIN ... USING,
 -- IS DISTINCT FROM and the like are printed without their operator's schema, and an index's function may look names
--- up as it runs. A schema with another role's overload is left out. pg_catalog is first, unless `schemas` has it.
+-- up as it runs. A schema with another role's overload is left out.
 CREATE FUNCTION pg_temp.undo_with_path(statement text, role oid, schemas oid[]) RETURNS text LANGUAGE sql STABLE AS $$
-    SELECT concat('SET LOCAL search_path = ', string_agg(schema::regnamespace || ', ', '' ORDER BY position),
+    SELECT concat('SET LOCAL search_path = pg_catalog, ', string_agg(schema::regnamespace || ', ', '' ORDER BY position),
                   'pg_temp; ', statement)
     FROM (SELECT schema, min(n) FROM unnest(schemas) WITH ORDINALITY given (schema, n) GROUP BY schema) path (schema, position)
     WHERE NOT EXISTS (SELECT FROM pg_temp.undo_overloads(statement, role, schema))
 $$;
 
-CREATE FUNCTION pg_temp.undo_without_catalog(schemas oid[]) RETURNS oid[] LANGUAGE sql STABLE AS $$
-    SELECT array_remove(schemas, 'pg_catalog'::regnamespace::oid)
+-- The functions and operators that are chosen for built-in ones where `schemas` has pg_catalog after others.
+CREATE FUNCTION pg_temp.undo_hiding(schemas oid[]) RETURNS SETOF text LANGUAGE sql STABLE AS $$
+    SELECT pg_describe_object(catalog, oid, 0)
+    FROM unnest(schemas[:array_position(schemas, 'pg_catalog'::regnamespace::oid) - 1]) schema,
+         LATERAL (SELECT tableoid, oid FROM pg_proc p WHERE pronamespace = schema AND EXISTS (
+                      SELECT FROM pg_proc WHERE (proname, proargtypes) = (p.proname, p.proargtypes)
+                                            AND pronamespace = 'pg_catalog'::regnamespace)
+                  UNION ALL
+                  SELECT tableoid, oid FROM pg_operator o WHERE oprnamespace = schema AND EXISTS (
+                      SELECT FROM pg_operator WHERE (oprname, oprleft, oprright) = (o.oprname, o.oprleft, o.oprright)
+                                                AND oprnamespace = 'pg_catalog'::regnamespace)) hiding (catalog, oid)
 $$;
 
--- Without one of its usual schemas, an index's function could find another helper, and make wrong entries.
+-- Without one of its usual schemas, or with pg_catalog moved to the front, an index's function could find another
+-- helper, and make wrong entries.
 CREATE FUNCTION pg_temp.undo_why_not_built(statement text, role oid, schemas oid[]) RETURNS text LANGUAGE sql AS $$
-    SELECT 'another role''s ' || string_agg(DISTINCT overload, ', ') || ' could be chosen for a built-in one'
-    FROM unnest(schemas) schema, pg_temp.undo_overloads(statement, role, schema) overload
+    SELECT coalesce(
+        (SELECT 'another role''s ' || string_agg(DISTINCT overload, ', ') || ' could be chosen for a built-in one'
+         FROM unnest(schemas) schema, pg_temp.undo_overloads(statement, role, schema) overload),
+        (SELECT min(hiding) || ' hides a built-in one, because search_path has its schema before pg_catalog'
+         FROM pg_temp.undo_hiding(schemas) hiding))
 $$;
 
 -- A schema's owner may replace any table in it, and its code may have run in an earlier step.

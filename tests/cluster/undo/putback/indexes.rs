@@ -105,13 +105,6 @@ fn one_is_built_with_the_settings_that_the_session_began_with() {
         "CREATE TABLE t (id int, b bytea); INSERT INTO t VALUES (1, 'abc'); CREATE INDEX ON t ((b::text))",
         "b::text = 'abc'",
     );
-    let by_order_of_path = (
-        "ALTER SYSTEM SET search_path = public, pg_catalog",
-        "CREATE FUNCTION lower(text) RETURNS text IMMUTABLE RETURN pg_catalog.lower(btrim($1));
-         CREATE FUNCTION f(text) RETURNS bool LANGUAGE sql IMMUTABLE AS $$SELECT lower($1) = 'admin'$$;
-         CREATE TABLE t (id int, name text); INSERT INTO t VALUES (1, ' Admin'); CREATE INDEX ON t (id) WHERE f(name)",
-        "f(name)",
-    );
     let by_operator_class = (
         "CREATE EXTENSION citext",
         "CREATE FUNCTION compare(a text, b text) RETURNS int LANGUAGE sql IMMUTABLE
@@ -124,7 +117,7 @@ fn one_is_built_with_the_settings_that_the_session_began_with() {
         "name === 'a'",
     );
     for (number, (setup, table, condition)) in
-        [by_output, by_order_of_path, by_operator_class].into_iter().enumerate()
+        [by_output, by_operator_class].into_iter().enumerate()
     {
         let mut db = cluster().start();
         // From 17 on, core builds every index without the path.
@@ -139,6 +132,41 @@ fn one_is_built_with_the_settings_that_the_session_began_with() {
         let query = format!("SET enable_seqscan = off; SELECT id FROM t WHERE {condition}");
         assert_eq!(db.connect().run(&query), ["1"], "{condition}");
     }
+}
+
+#[test]
+fn none_is_built_where_the_path_hides_a_built_in_function() {
+    let db = cluster().set("search_path", "public, pg_catalog").start();
+    let mut session = db.connect();
+    session.run(
+        "CREATE FUNCTION f(text) RETURNS bool LANGUAGE sql IMMUTABLE AS $$SELECT lower($1) = 'admin'$$;
+         CREATE TABLE t (id int PRIMARY KEY, name text); CREATE INDEX admins ON t (id) WHERE f(name)",
+    );
+    let xid = accident(&mut session, "DROP TABLE t");
+    assert_eq!(problems(&mut session, xid), [""; 0]);
+    session.run("CREATE FUNCTION lower(text) RETURNS text IMMUTABLE RETURN btrim($1)");
+    assert_eq!(
+        problems(&mut session, xid),
+        ["index public.admins: function public.lower(text) hides a built-in one, \
+          because search_path has its schema before pg_catalog"]
+    );
+}
+
+#[test]
+fn one_with_an_extension_s_class_or_an_owner_without_select_comes_back() {
+    let db = with_index();
+    let mut session = db.connect();
+    session.run(
+        "CREATE EXTENSION pg_trgm; CREATE ROLE app; GRANT CREATE ON SCHEMA public TO app; SET ROLE app;
+         CREATE FUNCTION same(json, json) RETURNS bool RETURN true;
+         CREATE OPERATOR = (function = same, leftarg = json, rightarg = json);
+         CREATE TABLE k (name text); REVOKE SELECT ON k FROM app;
+         CREATE INDEX trigrams ON k USING gin (name gin_trgm_ops) WITH (fastupdate = off);
+         CREATE INDEX admins ON k (is_admin(name::citext)); RESET ROLE",
+    );
+    let xid = accident(&mut session, "DROP TABLE t; DROP INDEX trigrams, admins");
+    session.run(&undo_sql(xid, ""));
+    assert_eq!(session.run("SELECT count(*) FROM pg_indexes WHERE tablename = 'k'"), ["2"]);
 }
 
 #[test]
