@@ -31,14 +31,19 @@ struct Readings(Vec<Duration>);
 impl Readings {
     fn add(&mut self, reading: Duration) {
         self.0.insert(0, reading);
-        self.0.truncate(5);
+        self.0.truncate(7);
     }
 
-    /// The lower of two, since a stall can only add to a time.
     fn median(&self) -> Duration {
+        self.quantile(0.5)
+    }
+
+    /// It takes the lower of two readings, since a stall can only add to a time.
+    fn quantile(&self, share: f64) -> Duration {
         let mut sorted = self.0.clone();
         sorted.sort();
-        sorted.get(sorted.len().saturating_sub(1) / 2).copied().unwrap_or_default()
+        let index = sorted.len().saturating_sub(1) as f64 * share;
+        sorted.get(index as usize).copied().unwrap_or_default()
     }
 }
 
@@ -88,7 +93,8 @@ impl CostMeter {
 
     pub fn note_probe(&mut self, bytes: u64, probe: Probe) {
         self.commit.add(probe.alone);
-        let discard = probe.with_discards.saturating_sub(probe.alone);
+        // A commit that has waited for other writers would hide the discard, so a quick one is taken off.
+        let discard = probe.with_discards.saturating_sub(self.commit.quantile(0.25));
         self.discard.add(discard.div_f64(in_least_steps(bytes)));
     }
 
@@ -105,6 +111,9 @@ impl CostMeter {
         add(&mut self.weight, 1.0);
         add(&mut self.bytes, bytes as f64);
         add(&mut self.seconds, cost.as_secs_f64());
+
+        // A commit that was quicker than most leaves no more room for discards.
+        let cost = cost + self.commit.median().saturating_sub(took);
 
         // The step shrinks or grows by a fixed factor, however far its cost was from the aim, so that
         // a stall which another process caused changes it little. A step that freed far more or far
@@ -190,6 +199,36 @@ mod tests {
             }
             meter.note_step(MB, ms);
         }
+    }
+
+    /// The sizes of many steps in megabytes, in ascending order. `commit` draws a time in milliseconds.
+    fn steps_on(commit: fn(&mut fastrand::Rng) -> f64, discard_ms_per_megabyte: f64) -> Vec<f64> {
+        let (mut meter, mut random) = (CostMeter::default(), fastrand::Rng::with_seed(1));
+        let mut sync_after = |ms: f64| Duration::from_secs_f64((ms + commit(&mut random)) / 1e3);
+        let mut sizes = Vec::new();
+        for _ in 0..20_000 {
+            let bytes = meter.step().min(16 * MB);
+            sizes.push(bytes as f64 / MB as f64);
+            if meter.wants_probe() {
+                let with_discards = sync_after(bytes as f64 / MB as f64 * discard_ms_per_megabyte);
+                meter.note_probe(bytes, Probe { with_discards, alone: sync_after(0.0) });
+            }
+            meter.note_step(bytes, sync_after(0.0));
+        }
+        sizes.sort_by(f64::total_cmp);
+        sizes
+    }
+
+    #[test]
+    fn other_writers_do_not_hide_the_discards() {
+        let sizes = steps_on(|random| if random.u8(..10) < 4 { 3.5 } else { 2.4 }, 1.1);
+        assert!(sizes[sizes.len() * 99 / 100] < 2.0);
+    }
+
+    #[test]
+    fn uneven_commits_are_not_taken_for_discards() {
+        let sizes = steps_on(|random| 8.0 + 12.0 * random.f64(), 0.0);
+        assert!(sizes[sizes.len() / 2] > 8.0);
     }
 
     #[test]
