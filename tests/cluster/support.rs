@@ -69,7 +69,10 @@ pub fn create(session: &mut Session, name: &str, megabytes: u64) -> String {
 pub fn sync_files(db: &Cluster) {
     let mut find = std::process::Command::new("find");
     find.arg("-L").args(["base", "pg_tblspc"]).current_dir(db.data_dir());
-    harness::run(find.args(["-type", "f", "-size", "+1000k", "-exec", "sync", "{}", "+"]));
+    // The worker may remove a file at any time, and a file that is gone needs no sync.
+    let sync = r#"for file; do sync "$file" || [ ! -e "$file" ] || exit; done"#;
+    find.args(["-ignore_readdir_race", "-type", "f", "-size", "+1000k"]);
+    harness::run(find.args(["-exec", "sh", "-c", sync, "sh", "{}", "+"]));
 }
 
 pub fn path_of(session: &mut Session, relation: &str) -> String {
