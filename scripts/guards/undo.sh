@@ -20,7 +20,7 @@ guard undo::putback::owners::it_cannot_write_the_plan_or_stand_in_for_a_function
 guard undo::putback::owners::it_cannot_skip_steps src/undo/putback/sql/run.sql \
     'FOREACH step IN ARRAY ARRAY(SELECT one FROM undo_step one ORDER BY position, n)' \
     'FOR step IN SELECT * FROM undo_step ORDER BY position, n'
-guard undo::putback::owners::it_cannot_put_its_own_table_in_the_place_of_another_s \
+guard undo::putback::owners::a_parent_that_another_session_has_replaced_gets_no_partition \
     src/undo/putback/sql/run.sql 'IF step.relation IS NOT NULL' 'IF false'
 guard undo::putback::owners::a_superuser_s_table_does_not_call_it src/hooks.rs \
     'send(Event::FunctionLookedUp(function));' ''
@@ -36,15 +36,23 @@ guard undo::putback::indexes::the_rows_that_come_back_are_in_the_index src/undo/
 guard undo::putback::indexes::the_rows_that_come_back_are_in_the_index src/undo/putback/sql/definitions.sql \
     "action := 'build';" ''
 guard undo::putback::indexes::so_are_those_of_a_partition_that_is_attached_again \
-    src/undo/putback/sql/definitions.sql "parent_owner, 'attach');" 'parent_owner);'
+    src/undo/putback/sql/definitions.sql "parent_owner, 'attach'," 'parent_owner,'
 guard undo::putback::indexes::so_are_those_that_it_inserts_into_a_new_table_before_the_commit \
     src/undo/putback/primitives.rs 'pg_sys::RelationGetIndexPredicate(relation.0);' ''
 guard undo::putback::indexes::one_is_built_with_the_settings_that_the_session_began_with \
     src/undo/putback/primitives.rs 'settings::unpin(&settings::FOR_PRINTING);' ''
 guard undo::putback::indexes::one_is_built_with_the_settings_that_the_session_began_with \
     src/undo/putback/sql/definitions.sql 'AND pg_temp.undo_has_interpreted_class(o)' 'AND false'
-guard undo::putback::indexes::none_is_built_where_the_path_hides_a_built_in_function \
-    src/undo/putback/sql/workspace.sql 'pg_temp.undo_hiding(schemas) hiding' "pg_temp.undo_hiding('{}') hiding"
+guard undo::putback::indexes::none_is_built_where_the_path_hides_a_built_in_object \
+    src/undo/putback/sql/workspace.sql 'pg_temp.undo_hiding(usual) hiding' "pg_temp.undo_hiding('{}') hiding"
+guard undo::putback::indexes::one_is_built_with_the_settings_that_the_session_began_with \
+    src/undo/putback/sql/definitions.sql 'WHERE amopfamily = opcfamily' 'WHERE false'
+guard undo::putback::indexes::one_is_built_with_the_settings_that_the_session_began_with \
+    src/undo/putback/sql/definitions.sql "schemas := '{}';" ''
+guard undo::putback::indexes::no_function_runs_with_a_schema_that_sessions_lack \
+    src/undo/putback/sql/definitions.sql 'AND pg_temp.undo_looks_names_up(o)' 'AND false'
+guard undo::putback::owners::it_cannot_free_a_name_for_an_object_of_its_own \
+    src/undo/putback/step_guard.rs 'if frees_a_name' 'if frees_a_name && false'
 guard undo::putback::indexes::a_partition_whose_bound_would_name_something_else_is_refused \
     src/undo/putback/sql/run.sql "o.doc->'bound' <> found_now->'bound'" false
 guard undo::putback::indexes::another_role_s_function_is_not_taken_for_a_built_in_one \

@@ -8,6 +8,7 @@ use pgrx::pg_sys::{self, Oid, SysCacheIdentifier::PROCOID};
 
 use crate::events::event::Event;
 use crate::pg::access::xact::{self, SubId};
+use crate::pg::utility::Statement;
 use crate::pg::utils::elog::Report;
 use crate::pg::utils::local::Local;
 use crate::pg::utils::mcxt::OrRaise;
@@ -32,8 +33,8 @@ pub fn on(event: Event) {
         // It may have ceased to be SECURITY DEFINER since its expression was prepared.
         Event::WrappedFunctionStarts(function) if is_running() => check(function, false),
         Event::WrappedFunctionEnded if is_running() => check_workers_are_barred(),
-        Event::StatementBegins(_) if is_running() && !miscinit::is_superuser() => {
-            RUNNING.with(|step| step.iter_mut().for_each(|step| step.has_others_statement = true))
+        Event::StatementBegins(statement) if is_running() && !miscinit::is_superuser() => {
+            check_others_statement(matches!(statement, Statement::DropOrRename))
         }
         Event::RelationCreated(relation) if is_running() => note_created(relation),
         Event::SubtransactionAborted(subid) => {
@@ -69,6 +70,18 @@ pub fn take_created() -> Vec<Oid> {
     RUNNING
         .with(|step| step.as_mut().map(|step| std::mem::take(&mut step.created)))
         .unwrap_or_default()
+}
+
+/// No step itself drops or renames. A schema's owner could so put its own object under a name that a later
+/// step uses as a superuser.
+#[cold]
+fn check_others_statement(frees_a_name: bool) {
+    if frees_a_name {
+        Report::new("a function or trigger may not drop or rename an object during an undo")
+            .code(ERRCODE_INSUFFICIENT_PRIVILEGE)
+            .raise();
+    }
+    RUNNING.with(|step| step.iter_mut().for_each(|step| step.has_others_statement = true))
 }
 
 #[cold]

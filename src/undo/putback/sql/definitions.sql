@@ -171,6 +171,7 @@ CREATE FUNCTION pg_temp.undo_plan_table(o pg_temp.undo_object) RETURNS void LANG
 DECLARE
     alter text := 'ALTER TABLE ONLY ' || o.identity;
     attach int := pg_temp.undo_phase('attach');
+    parent text := pg_temp.undo_dependency_name(o, o.doc#>>'{inherits,inhparent}');
     parent_owner oid := pg_temp.undo_parent_owner(o);
 BEGIN
     -- A child gets its parent's defaults, but may have had none.
@@ -186,8 +187,8 @@ BEGIN
         IF parent_owner <> o.owner THEN
             PERFORM pg_temp.undo_add(attach, o.label, alter || ' OWNER TO ' || pg_temp.undo_role(parent_owner));
         END IF;
-        PERFORM pg_temp.undo_add(attach, o.label, format('ALTER TABLE %s ATTACH PARTITION %s %s',
-            pg_temp.undo_dependency_name(o, o.doc#>>'{inherits,inhparent}'), o.identity, o.doc->>'bound'), parent_owner, 'attach');
+        PERFORM pg_temp.undo_add(attach, o.label, format('ALTER TABLE %s ATTACH PARTITION %s %s', parent, o.identity, o.doc->>'bound'),
+            parent_owner, 'attach', relation => parent);
         IF parent_owner <> o.owner THEN
             PERFORM pg_temp.undo_add(attach, o.label, alter || ' OWNER TO ' || pg_temp.undo_role(o.owner));
         END IF;
@@ -199,15 +200,27 @@ BEGIN
     WHERE change IS NOT NULL;
 END $$;
 
--- Whether one of an index's operator classes has a function that is not in C, and so may look names up as it runs.
+-- A function that is not in C may look names up as it runs.
+CREATE FUNCTION pg_temp.undo_is_interpreted(function oid) RETURNS bool LANGUAGE sql STABLE AS $$
+    SELECT lanname NOT IN ('c', 'internal') FROM pg_proc p JOIN pg_language l ON l.oid = prolang WHERE p.oid = function
+$$;
+
+-- Whether one of an index's operator classes has such a function. BRIN's own functions call a class's operators.
 CREATE FUNCTION pg_temp.undo_has_interpreted_class(o pg_temp.undo_object) RETURNS bool LANGUAGE sql STABLE AS $$
     SELECT EXISTS (
         SELECT FROM undo_dependency d
-        JOIN pg_opclass c ON c.oid = d.oid
-        JOIN pg_amproc ON amprocfamily = opcfamily
-        JOIN pg_proc p ON p.oid = amproc
-        JOIN pg_language l ON l.oid = prolang
-        WHERE d.n = o.n AND d.type = 'operator class' AND lanname NOT IN ('c', 'internal'))
+        JOIN pg_opclass c ON c.oid = d.oid,
+        LATERAL (SELECT amproc FROM pg_amproc WHERE amprocfamily = opcfamily
+                 UNION ALL
+                 SELECT oprcode FROM pg_amop JOIN pg_operator p ON p.oid = amopopr WHERE amopfamily = opcfamily) members (function)
+        WHERE d.n = o.n AND d.type = 'operator class' AND pg_temp.undo_is_interpreted(function))
+$$;
+
+-- Whether an index runs such a function. One that was dropped with it is taken for one.
+CREATE FUNCTION pg_temp.undo_looks_names_up(o pg_temp.undo_object) RETURNS bool LANGUAGE sql STABLE AS $$
+    SELECT pg_temp.undo_has_interpreted_class(o) OR EXISTS (
+        SELECT FROM undo_dependency d LEFT JOIN pg_operator p ON p.oid = d.oid AND d.type = 'operator'
+        WHERE d.n = o.n AND d.type IN ('function', 'operator') AND pg_temp.undo_is_interpreted(coalesce(oprcode::oid, d.oid)) IS NOT FALSE)
 $$;
 
 CREATE FUNCTION pg_temp.undo_plan_object(o pg_temp.undo_object) RETURNS void LANGUAGE plpgsql AS $$
@@ -216,6 +229,8 @@ DECLARE
     has_grants bool := o.r ?| '{typowner, proowner, nspowner}' OR o.r->>'relkind' IN ('r', 'p', 'v', 'm', 'S');
     is_identity bool := o.doc->>'is_identity' IS NOT DISTINCT FROM 'true';
     action text := 'define';
+    creation text;
+    schemas oid[];
 BEGIN
     -- These fold the constants in a table's checks, or in its partition key.
     IF o.type = 'table constraint' AND o.r->>'contype' = 'n' OR o.type IN ('trigger', 'index', 'table constraint') AND (
@@ -238,9 +253,19 @@ BEGIN
             action := 'build';
             maker := o.owner;
         END IF;
-        PERFORM pg_temp.undo_add(o.position, o.label, pg_temp.undo_create_statement(o), maker, action, schemas => ARRAY(
-            SELECT to_regnamespace(substring(identity FROM '^((?:"[^"]*")+|[^.]*)\.'))::oid
-            FROM undo_dependency WHERE n = o.n AND type = 'operator'));
+        creation := pg_temp.undo_create_statement(o);
+        schemas := ARRAY(SELECT to_regnamespace(substring(identity FROM '^((?:"[^"]*")+|[^.]*)\.'))::oid
+                         FROM undo_dependency WHERE n = o.n AND type = 'operator');
+        -- With a schema on the path that sessions lack, an index's function could find another helper.
+        IF action = 'build' AND NOT pg_temp.undo_has_unnamed_operator(creation) THEN
+            schemas := '{}';
+        ELSIF action = 'build' AND pg_temp.undo_looks_names_up(o) THEN
+            INSERT INTO undo_problem
+            SELECT o.label, format('it needs schema %s on search_path, which could change what its function finds', schema::regnamespace)
+            FROM unnest(schemas) schema
+            WHERE schema <> 'pg_catalog'::regnamespace AND schema <> ALL (pg_temp.undo_usual_schemas(maker));
+        END IF;
+        PERFORM pg_temp.undo_add(o.position, o.label, creation, maker, action, schemas => schemas);
     END IF;
     IF (has_grants OR o.type = 'statistics object') AND maker IS NULL AND NOT is_identity AND o.owner <> pg_temp.undo_caller() THEN
         PERFORM pg_temp.undo_add(o.position, o.label, format('ALTER %s OWNER TO %s', pg_temp.undo_sql_name(o), pg_temp.undo_role(o.owner)));

@@ -27,8 +27,7 @@ BEGIN
     PERFORM pg_temp.undo_plan_loads(xid, sets_aside);
     PERFORM pg_temp.undo_plan_sequences();
     INSERT INTO undo_problem
-    SELECT object, why
-    FROM undo_step, pg_temp.undo_why_not_built(statement, role, pg_temp.undo_usual_schemas(role) || schemas) why
+    SELECT object, why FROM undo_step step, pg_temp.undo_why_not_built(step) why
     WHERE action = 'build' AND why IS NOT NULL;
 
     SELECT string_agg(quote_nullable(name), ', ') INTO unknown FROM (
@@ -94,10 +93,9 @@ BEGIN
         END IF;
         -- An earlier step may have brought one of these schemas back.
         IF step.action = 'build' THEN
-            step.schemas := pg_temp.undo_usual_schemas(step.role) || step.schemas;
-            INSERT INTO undo_problem
-            SELECT step.object, why FROM pg_temp.undo_why_not_built(step.statement, step.role, step.schemas) why WHERE why IS NOT NULL;
+            INSERT INTO undo_problem SELECT step.object, why FROM pg_temp.undo_why_not_built(step) why WHERE why IS NOT NULL;
             EXIT WHEN FOUND;
+            step.schemas := pg_temp.undo_usual_schemas(step.role) || step.schemas;
         END IF;
         IF step.schemas <> '{}' THEN
             step.statement := pg_temp.undo_with_path(step.statement, step.role, step.schemas);

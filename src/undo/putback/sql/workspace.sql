@@ -79,7 +79,7 @@ CREATE TEMP TABLE undo_step (
     role oid,
     action text DEFAULT 'define',
     kept bigint,
-    -- What the statement reads or writes without having to own it.
+    -- A table or sequence that must still be the role's when the statement runs.
     relation text,
     -- Those of the operators that it uses.
     schemas oid[],
@@ -122,8 +122,13 @@ BEGIN
     RETURN ARRAY(SELECT quote_ident(name)::regnamespace::oid FROM unnest(names) name);
 END $$;
 
+-- Whether a statement may use an "=" that core has printed as keywords, and so without its schema.
+CREATE FUNCTION pg_temp.undo_has_unnamed_operator(statement text) RETURNS bool LANGUAGE sql IMMUTABLE AS $$
+    SELECT statement ~ 'DISTINCT FROM|NULLIF|CASE|USING \(| IN \('
+$$;
+
 -- What another role has in a schema that could be chosen for a built-in function or operator of a statement.
--- A call with one argument is taken for a cast if a type has its name, and some keywords stand for "=".
+-- A call with one argument is taken for a cast if a type has its name.
 CREATE FUNCTION pg_temp.undo_overloads(statement text, role oid, schema oid) RETURNS SETOF text LANGUAGE sql STABLE AS $$
     SELECT pg_describe_object(catalog, oid, 0)
     FROM (SELECT catalog, oid, owner
@@ -136,7 +141,7 @@ CREATE FUNCTION pg_temp.undo_overloads(statement text, role oid, schema oid) RET
           UNION ALL
           SELECT tableoid, oid, oprowner FROM pg_operator o
           WHERE oprnamespace = schema
-            AND (strpos(statement, oprname) > 0 OR oprname = '=' AND statement ~ 'DISTINCT FROM|NULLIF|CASE|USING \(| IN \(')
+            AND (strpos(statement, oprname) > 0 OR oprname = '=' AND pg_temp.undo_has_unnamed_operator(statement))
             AND EXISTS (SELECT FROM pg_operator WHERE oprname = o.oprname AND oprnamespace = 'pg_catalog'::regnamespace)) candidates
     WHERE owner IS DISTINCT FROM role AND NOT pg_temp.undo_is_superuser(owner)
 $$;
@@ -151,30 +156,38 @@ CREATE FUNCTION pg_temp.undo_with_path(statement text, role oid, schemas oid[]) 
     WHERE NOT EXISTS (SELECT FROM pg_temp.undo_overloads(statement, role, schema))
 $$;
 
--- The functions and operators that are chosen for built-in ones where `schemas` has pg_catalog after others.
+-- What can be chosen for a built-in object where `schemas` has pg_catalog after others.
 CREATE FUNCTION pg_temp.undo_hiding(schemas oid[]) RETURNS SETOF text LANGUAGE sql STABLE AS $$
-    SELECT pg_describe_object(catalog, oid, 0)
-    FROM unnest(schemas[:array_position(schemas, 'pg_catalog'::regnamespace::oid) - 1]) schema,
-         LATERAL (SELECT tableoid, oid FROM pg_proc p WHERE pronamespace = schema AND EXISTS (
-                      SELECT FROM pg_proc WHERE (proname, proargtypes) = (p.proname, p.proargtypes)
-                                            AND pronamespace = 'pg_catalog'::regnamespace)
-                  UNION ALL
-                  SELECT tableoid, oid FROM pg_operator o WHERE oprnamespace = schema AND EXISTS (
-                      SELECT FROM pg_operator WHERE (oprname, oprleft, oprright) = (o.oprname, o.oprleft, o.oprright)
-                                                AND oprnamespace = 'pg_catalog'::regnamespace)) hiding (catalog, oid)
+    WITH named (catalog, oid, schema, name, arguments) AS NOT MATERIALIZED (
+        -- With defaults or VARIADIC, a function takes more than one list of arguments.
+        SELECT tableoid, oid, pronamespace, proname, CASE WHEN pronargdefaults = 0 AND provariadic = 0 THEN proargtypes::text END
+        FROM pg_proc
+        UNION ALL SELECT tableoid, oid, oprnamespace, oprname, oprleft || ' ' || oprright FROM pg_operator
+        UNION ALL SELECT tableoid, oid, typnamespace, typname, NULL FROM pg_type
+        UNION ALL SELECT tableoid, oid, relnamespace, relname, NULL FROM pg_class
+        UNION ALL SELECT tableoid, oid, collnamespace, collname, NULL FROM pg_collation
+        UNION ALL SELECT tableoid, oid, cfgnamespace, cfgname, NULL FROM pg_ts_config
+        UNION ALL SELECT tableoid, oid, dictnamespace, dictname, NULL FROM pg_ts_dict)
+    SELECT pg_describe_object(own.catalog, own.oid, 0)
+    FROM unnest(schemas[:array_position(schemas, 'pg_catalog'::regnamespace::oid) - 1]) earlier
+    JOIN named own ON own.schema = earlier
+    JOIN named built_in ON (built_in.catalog, built_in.name) = (own.catalog, own.name)
+    WHERE built_in.schema = 'pg_catalog'::regnamespace AND (built_in.arguments = own.arguments) IS NOT FALSE
+      AND 'pg_catalog'::regnamespace::oid = ANY (schemas)
 $$;
 
 -- Without one of its usual schemas, or with pg_catalog moved to the front, an index's function could find another
 -- helper, and make wrong entries.
-CREATE FUNCTION pg_temp.undo_why_not_built(statement text, role oid, schemas oid[]) RETURNS text LANGUAGE sql AS $$
+CREATE FUNCTION pg_temp.undo_why_not_built(step pg_temp.undo_step) RETURNS text LANGUAGE sql AS $$
     SELECT coalesce(
         (SELECT 'another role''s ' || string_agg(DISTINCT overload, ', ') || ' could be chosen for a built-in one'
-         FROM unnest(schemas) schema, pg_temp.undo_overloads(statement, role, schema) overload),
+         FROM unnest(usual || step.schemas) schema, pg_temp.undo_overloads(step.statement, step.role, schema) overload),
         (SELECT min(hiding) || ' hides a built-in one, because search_path has its schema before pg_catalog'
-         FROM pg_temp.undo_hiding(schemas) hiding))
+         FROM pg_temp.undo_hiding(usual) hiding))
+    FROM pg_temp.undo_usual_schemas(step.role) usual
 $$;
 
--- A schema's owner may replace any table in it, and its code may have run in an earlier step.
+-- A schema's owner may replace any table in it, from another session.
 CREATE FUNCTION pg_temp.undo_require_owner(relation text, role oid) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     IF NOT EXISTS (SELECT FROM pg_class WHERE oid = to_regclass(relation) AND relowner = role) THEN

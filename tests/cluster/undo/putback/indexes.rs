@@ -116,12 +116,36 @@ fn one_is_built_with_the_settings_that_the_session_began_with() {
          CREATE INDEX ON t (name folded)",
         "name === 'a'",
     );
+    let by_operator = (
+        "CREATE EXTENSION citext",
+        "DO $$DECLARE name text; BEGIN FOREACH name IN ARRAY '{<, <=, =, >=, >}'::text[] LOOP
+             EXECUTE format('CREATE FUNCTION %1$I(text, text) RETURNS bool LANGUAGE plpgsql IMMUTABLE
+                             AS ''BEGIN RETURN $1::public.citext %1$s $2::public.citext; END'';
+                             CREATE OPERATOR #%1$s (function = %1$I, leftarg = text, rightarg = text)', name);
+         END LOOP; END$$;
+         CREATE OPERATOR CLASS folded FOR TYPE text USING brin AS
+             OPERATOR 1 #<, OPERATOR 2 #<=, OPERATOR 3 #=, OPERATOR 4 #>=, OPERATOR 5 #>,
+             FUNCTION 1 brin_minmax_opcinfo, FUNCTION 2 brin_minmax_add_value,
+             FUNCTION 3 brin_minmax_consistent, FUNCTION 4 brin_minmax_union;
+         CREATE TABLE t (id, name) AS VALUES (3, 'a'), (2, 'B'), (1, 'C');
+         CREATE INDEX ON t USING brin (name folded)",
+        "name #= 'c'",
+    );
+    let without_its_operator_s_schema = (
+        "CREATE SCHEMA ext; CREATE EXTENSION citext SCHEMA ext",
+        "CREATE FUNCTION f(ext.citext) RETURNS bool LANGUAGE sql IMMUTABLE AS $$SELECT $1 <> 'admin'$$;
+         CREATE TABLE t (id, name) AS VALUES (1, 'Admin'::ext.citext);
+         CREATE INDEX ON t (id) WHERE f(name) AND name OPERATOR(ext.<>) ''",
+        "f(name) AND name OPERATOR(ext.<>) ''",
+    );
     for (number, (setup, table, condition)) in
-        [by_output, by_operator_class].into_iter().enumerate()
+        [by_output, without_its_operator_s_schema, by_operator_class, by_operator]
+            .into_iter()
+            .enumerate()
     {
         let mut db = cluster().start();
         // From 17 on, core builds every index without the path.
-        if number > 0 && db.major() >= 17 {
+        if number > 1 && db.major() >= 17 {
             break;
         }
         db.run(setup);
@@ -135,7 +159,7 @@ fn one_is_built_with_the_settings_that_the_session_began_with() {
 }
 
 #[test]
-fn none_is_built_where_the_path_hides_a_built_in_function() {
+fn none_is_built_where_the_path_hides_a_built_in_object() {
     let db = cluster().set("search_path", "public, pg_catalog").start();
     let mut session = db.connect();
     session.run(
@@ -144,11 +168,56 @@ fn none_is_built_where_the_path_hides_a_built_in_function() {
     );
     let xid = accident(&mut session, "DROP TABLE t");
     assert_eq!(problems(&mut session, xid), [""; 0]);
-    session.run("CREATE FUNCTION lower(text) RETURNS text IMMUTABLE RETURN btrim($1)");
+    for (object, creation) in [
+        ("function public.lower(text)", "FUNCTION lower(text) RETURNS text RETURN btrim($1)"),
+        (
+            "function public.lower(text,boolean)",
+            "FUNCTION lower(text, bool DEFAULT true) RETURNS text RETURN btrim($1)",
+        ),
+        (
+            "text search configuration public.english",
+            "TEXT SEARCH CONFIGURATION english (copy = simple)",
+        ),
+        ("type public.date", "DOMAIN date AS int"),
+    ] {
+        session.run(&format!("BEGIN; CREATE {creation}"));
+        let found = problems(&mut session, xid);
+        let problem = "hides a built-in one, because search_path has its schema before pg_catalog";
+        assert_eq!(found, [format!("index public.admins: {object} {problem}")]);
+        session.run("ROLLBACK");
+    }
+}
+
+#[test]
+fn an_operator_in_pg_catalog_does_not_put_that_last_on_the_path() {
+    let db = cluster().start();
+    let mut session = db.connect();
+    session.run(
+        "CREATE EXTENSION citext SCHEMA pg_catalog;
+         CREATE FUNCTION public.gen_random_uuid() RETURNS uuid RETURN NULL::uuid;
+         CREATE TABLE t (id int, name citext); CREATE INDEX ON t (id) WHERE name IS DISTINCT FROM 'admin'",
+    );
+    let xid = accident(&mut session, "DROP TABLE t");
+    assert_eq!(problems(&mut session, xid), [""; 0]);
+}
+
+#[test]
+fn no_function_runs_with_a_schema_that_sessions_lack() {
+    let db = cluster().start();
+    let mut session = db.connect();
+    session.run(
+        "CREATE SCHEMA ext; CREATE EXTENSION citext SCHEMA ext;
+         CREATE FUNCTION f(ext.citext) RETURNS bool LANGUAGE sql IMMUTABLE AS $$SELECT $1 <> 'admin'$$;
+         CREATE TABLE t (id int, name ext.citext); SET search_path = public, ext;
+         CREATE INDEX plain ON t (id) WHERE name IS DISTINCT FROM '';
+         CREATE INDEX calling ON t (id) WHERE name IS DISTINCT FROM '' AND f(name); RESET search_path",
+    );
+    let xid = accident(&mut session, "DROP TABLE t");
     assert_eq!(
         problems(&mut session, xid),
-        ["index public.admins: function public.lower(text) hides a built-in one, \
-          because search_path has its schema before pg_catalog"]
+        [
+            "index public.calling: it needs schema ext on search_path, which could change what its function finds"
+        ]
     );
 }
 

@@ -64,17 +64,46 @@ fn it_cannot_skip_steps() {
 }
 
 #[test]
-fn it_cannot_put_its_own_table_in_the_place_of_another_s() {
+fn it_cannot_free_a_name_for_an_object_of_its_own() {
     let db = with_owner();
     let mut session = db.connect();
     session.run(
-        "CREATE ROLE other; GRANT USAGE ON SCHEMA s TO other;
-         CREATE TABLE s.theirs AS SELECT 1 AS id; ALTER TABLE s.theirs OWNER TO other;
-         INSERT INTO s.t VALUES ('DROP TABLE s.theirs; CREATE TABLE s.theirs (id int); GRANT ALL ON s.theirs TO other')",
+        "CREATE TABLE s.theirs AS SELECT 1 AS id; CREATE SCHEMA elsewhere AUTHORIZATION app;
+         DO $$BEGIN EXECUTE format('GRANT CREATE ON DATABASE %I TO app', current_database()); END$$",
     );
-    let xid = accident(&mut session, "TRUNCATE s.t, s.theirs");
-    let error = session.error(&undo_sql(xid, ""));
-    assert!(error.detail.unwrap().contains("s.theirs has been replaced"));
+    for sql in [
+        "DROP TABLE s.theirs",
+        "DROP OWNED BY app CASCADE",
+        "ALTER SCHEMA elsewhere RENAME TO other",
+        "ALTER TABLE s.orders SET SCHEMA elsewhere",
+    ] {
+        session.run(&format!("DELETE FROM s.t; INSERT INTO s.t VALUES ('{sql}')"));
+        let xid = accident(&mut session, "TRUNCATE s.t, s.theirs");
+        let detail = session.error(&undo_sql(xid, "")).detail.unwrap();
+        assert!(detail.contains("may not drop or rename"), "{sql}: {detail}");
+    }
+}
+
+#[test]
+fn a_parent_that_another_session_has_replaced_gets_no_partition() {
+    let db = with_owner();
+    db.run(
+        "CREATE TABLE s.p (k int) PARTITION BY LIST (k); CREATE TABLE p1 PARTITION OF s.p FOR VALUES IN (1);
+         CREATE TABLE waits (sql text CHECK (s.run(sql))); ALTER TABLE waits OWNER TO app;
+         INSERT INTO waits VALUES ('SELECT pg_advisory_xact_lock(1)');
+         DO $$BEGIN EXECUTE format('GRANT CREATE ON DATABASE %I TO app', current_database()); END$$",
+    );
+    let xid = accident(&mut db.connect(), "DROP TABLE p1; TRUNCATE waits");
+    let mut owner = db.connect();
+    owner.run("SELECT pg_advisory_lock(1)");
+    let undo = db.connect().spawn(&undo_sql(xid, ""));
+    wait_until_blocked(&db, &undo, "Lock");
+    owner.run(
+        "SET ROLE app; ALTER SCHEMA s RENAME TO old; CREATE SCHEMA s; CREATE TABLE s.p (k int) PARTITION BY LIST (k)",
+    );
+    owner.run("SELECT pg_advisory_unlock(1)");
+    let detail = undo.finish().unwrap_err().detail.unwrap();
+    assert!(detail.contains("s.p has been replaced"), "{detail}");
 }
 
 #[test]
