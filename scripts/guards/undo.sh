@@ -52,7 +52,7 @@ guard undo::putback::indexes::one_is_built_with_the_settings_that_the_session_be
 guard undo::putback::indexes::no_function_runs_with_a_schema_that_sessions_lack \
     src/undo/putback/sql/definitions.sql 'AND pg_temp.undo_looks_names_up(o)' 'AND false'
 guard undo::putback::owners::it_cannot_free_a_name_for_an_object_of_its_own \
-    src/undo/putback/step_guard.rs 'if frees_a_name' 'if frees_a_name && false'
+    src/undo/putback/step_guard.rs 'if !miscinit::is_superuser() {' 'if false {'
 guard undo::putback::indexes::a_partition_whose_bound_would_name_something_else_is_refused \
     src/undo/putback/sql/run.sql "o.doc->'bound' <> found_now->'bound'" false
 guard undo::putback::indexes::another_role_s_function_is_not_taken_for_a_built_in_one \

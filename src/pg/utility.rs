@@ -37,8 +37,8 @@ pub enum Statement {
     AlterSequence,
     /// May replace storage without naming the relation to any hook, as REINDEX does.
     Rebuild,
-    /// Frees a name, which another object could then take.
-    DropOrRename,
+    /// RENAME or SET SCHEMA.
+    Rename,
     CreateDeleteRowsTable(Name),
     CreateDatabaseByFileCopy,
     /// COMMIT or PREPARE TRANSACTION, whose work is done only after the statement has returned.
@@ -61,10 +61,7 @@ impl Statement {
             match (*node).type_ {
                 NodeTag::T_TruncateStmt => Self::Truncate,
                 NodeTag::T_AlterSeqStmt => Self::AlterSequence,
-                NodeTag::T_DropStmt
-                | NodeTag::T_DropOwnedStmt
-                | NodeTag::T_RenameStmt
-                | NodeTag::T_AlterObjectSchemaStmt => Self::DropOrRename,
+                NodeTag::T_RenameStmt | NodeTag::T_AlterObjectSchemaStmt => Self::Rename,
                 NodeTag::T_TransactionStmt => {
                     use pg_sys::TransactionStmtKind::*;
                     match (*node.cast::<pg_sys::TransactionStmt>()).kind {

@@ -8,6 +8,7 @@ use pgrx::pg_sys::{self, Oid, SysCacheIdentifier::PROCOID};
 
 use crate::events::event::Event;
 use crate::pg::access::xact::{self, SubId};
+use crate::pg::catalog::indexing::{PG_ATTRDEF, PG_CONSTRAINT, PG_TRIGGER};
 use crate::pg::utility::Statement;
 use crate::pg::utils::elog::Report;
 use crate::pg::utils::local::Local;
@@ -33,8 +34,10 @@ pub fn on(event: Event) {
         // It may have ceased to be SECURITY DEFINER since its expression was prepared.
         Event::WrappedFunctionStarts(function) if is_running() => check(function, false),
         Event::WrappedFunctionEnded if is_running() => check_workers_are_barred(),
-        Event::StatementBegins(statement) if is_running() && !miscinit::is_superuser() => {
-            check_others_statement(matches!(statement, Statement::DropOrRename))
+        Event::StatementBegins(Statement::Rename) if is_running() => check_freeing_of_name(),
+        Event::ObjectDropped { catalog, flags, .. } if is_running() => check_drop(catalog, flags),
+        Event::StatementBegins(_) if is_running() && !miscinit::is_superuser() => {
+            RUNNING.with(|step| step.iter_mut().for_each(|step| step.has_others_statement = true))
         }
         Event::RelationCreated(relation) if is_running() => note_created(relation),
         Event::SubtransactionAborted(subid) => {
@@ -72,16 +75,23 @@ pub fn take_created() -> Vec<Oid> {
         .unwrap_or_default()
 }
 
-/// No step itself drops or renames. A schema's owner could so put its own object under a name that a later
-/// step uses as a superuser.
+/// A step itself drops only a table's defaults, constraints and triggers, and what core makes in passing.
 #[cold]
-fn check_others_statement(frees_a_name: bool) {
-    if frees_a_name {
+fn check_drop(catalog: Oid, flags: u32) {
+    let parts = [PG_ATTRDEF, PG_CONSTRAINT, PG_TRIGGER];
+    if flags & pg_sys::PERFORM_DELETION_INTERNAL == 0 && !parts.contains(&catalog) {
+        check_freeing_of_name();
+    }
+}
+
+/// A schema's owner could put its own object under the name, which a later step uses as a superuser.
+#[cold]
+fn check_freeing_of_name() {
+    if !miscinit::is_superuser() {
         Report::new("a function or trigger may not drop or rename an object during an undo")
             .code(ERRCODE_INSUFFICIENT_PRIVILEGE)
             .raise();
     }
-    RUNNING.with(|step| step.iter_mut().for_each(|step| step.has_others_statement = true))
 }
 
 #[cold]

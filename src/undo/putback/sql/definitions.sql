@@ -200,9 +200,10 @@ BEGIN
     WHERE change IS NOT NULL;
 END $$;
 
--- A function that is not in C may look names up as it runs.
+-- A function that is not in C may look names up as it runs, on its caller's path unless it sets one.
 CREATE FUNCTION pg_temp.undo_is_interpreted(function oid) RETURNS bool LANGUAGE sql STABLE AS $$
-    SELECT lanname NOT IN ('c', 'internal') FROM pg_proc p JOIN pg_language l ON l.oid = prolang WHERE p.oid = function
+    SELECT lanname NOT IN ('c', 'internal') AND NOT EXISTS (SELECT FROM unnest(proconfig) s WHERE starts_with(s, 'search_path='))
+    FROM pg_proc p JOIN pg_language l ON l.oid = prolang WHERE p.oid = function
 $$;
 
 -- Whether one of an index's operator classes has such a function. BRIN's own functions call a class's operators.
@@ -212,7 +213,8 @@ CREATE FUNCTION pg_temp.undo_has_interpreted_class(o pg_temp.undo_object) RETURN
         JOIN pg_opclass c ON c.oid = d.oid,
         LATERAL (SELECT amproc FROM pg_amproc WHERE amprocfamily = opcfamily
                  UNION ALL
-                 SELECT oprcode FROM pg_amop JOIN pg_operator p ON p.oid = amopopr WHERE amopfamily = opcfamily) members (function)
+                 SELECT oprcode FROM pg_amop JOIN pg_operator p ON p.oid = amopopr
+                 WHERE amopfamily = opcfamily AND opcmethod = (SELECT oid FROM pg_am WHERE amname = 'brin')) members (function)
         WHERE d.n = o.n AND d.type = 'operator class' AND pg_temp.undo_is_interpreted(function))
 $$;
 
@@ -257,7 +259,8 @@ BEGIN
         schemas := ARRAY(SELECT to_regnamespace(substring(identity FROM '^((?:"[^"]*")+|[^.]*)\.'))::oid
                          FROM undo_dependency WHERE n = o.n AND type = 'operator');
         -- With a schema on the path that sessions lack, an index's function could find another helper.
-        IF action = 'build' AND NOT pg_temp.undo_has_unnamed_operator(creation) THEN
+        -- Of a comparison of rows, core prints only the first column's operator.
+        IF action = 'build' AND NOT pg_temp.undo_has_unnamed_equals(creation) AND creation !~ '\mROW\(' THEN
             schemas := '{}';
         ELSIF action = 'build' AND pg_temp.undo_looks_names_up(o) THEN
             INSERT INTO undo_problem

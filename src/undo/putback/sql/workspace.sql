@@ -123,8 +123,8 @@ BEGIN
 END $$;
 
 -- Whether a statement may use an "=" that core has printed as keywords, and so without its schema.
-CREATE FUNCTION pg_temp.undo_has_unnamed_operator(statement text) RETURNS bool LANGUAGE sql IMMUTABLE AS $$
-    SELECT statement ~ 'DISTINCT FROM|NULLIF|CASE|USING \(| IN \('
+CREATE FUNCTION pg_temp.undo_has_unnamed_equals(statement text) RETURNS bool LANGUAGE sql IMMUTABLE AS $$
+    SELECT statement ~ 'DISTINCT FROM|NULLIF\(|\mCASE\s+(?!\s|WHEN )|USING \(| IN \('
 $$;
 
 -- What another role has in a schema that could be chosen for a built-in function or operator of a statement.
@@ -141,7 +141,7 @@ CREATE FUNCTION pg_temp.undo_overloads(statement text, role oid, schema oid) RET
           UNION ALL
           SELECT tableoid, oid, oprowner FROM pg_operator o
           WHERE oprnamespace = schema
-            AND (strpos(statement, oprname) > 0 OR oprname = '=' AND pg_temp.undo_has_unnamed_operator(statement))
+            AND (strpos(statement, oprname) > 0 OR oprname = '=' AND pg_temp.undo_has_unnamed_equals(statement))
             AND EXISTS (SELECT FROM pg_operator WHERE oprname = o.oprname AND oprnamespace = 'pg_catalog'::regnamespace)) candidates
     WHERE owner IS DISTINCT FROM role AND NOT pg_temp.undo_is_superuser(owner)
 $$;

@@ -210,6 +210,11 @@ fn no_function_runs_with_a_schema_that_sessions_lack() {
          CREATE FUNCTION f(ext.citext) RETURNS bool LANGUAGE sql IMMUTABLE AS $$SELECT $1 <> 'admin'$$;
          CREATE TABLE t (id int, name ext.citext); SET search_path = public, ext;
          CREATE INDEX plain ON t (id) WHERE name IS DISTINCT FROM '';
+         CREATE INDEX by_row ON t (id) WHERE (id, name) > (1, 'm'::citext);
+         CREATE INDEX searched ON t ((CASE WHEN name = 'SHOWCASE' THEN f(name) END));
+         CREATE INDEX simple ON t ((CASE name WHEN 'a' THEN 1 END));
+         CREATE FUNCTION g(int) RETURNS int LANGUAGE sql IMMUTABLE SET search_path = '' AS 'SELECT $1';
+         CREATE INDEX with_own_path ON t (g(id)) WHERE name IS DISTINCT FROM '';
          CREATE INDEX calling ON t (id) WHERE name IS DISTINCT FROM '' AND f(name); RESET search_path",
     );
     let xid = accident(&mut session, "DROP TABLE t");
@@ -219,6 +224,8 @@ fn no_function_runs_with_a_schema_that_sessions_lack() {
             "index public.calling: it needs schema ext on search_path, which could change what its function finds"
         ]
     );
+    session.run(&undo_sql(xid, ", skip => '{public.calling}'"));
+    assert_eq!(session.run("SELECT count(*) FROM pg_indexes WHERE tablename = 't'"), ["5"]);
 }
 
 #[test]

@@ -73,7 +73,7 @@ fn it_cannot_free_a_name_for_an_object_of_its_own() {
     );
     for sql in [
         "DROP TABLE s.theirs",
-        "DROP OWNED BY app CASCADE",
+        "ALTER TABLE s.orders DROP COLUMN sql CASCADE",
         "ALTER SCHEMA elsewhere RENAME TO other",
         "ALTER TABLE s.orders SET SCHEMA elsewhere",
     ] {
@@ -82,6 +82,10 @@ fn it_cannot_free_a_name_for_an_object_of_its_own() {
         let detail = session.error(&undo_sql(xid, "")).detail.unwrap();
         assert!(detail.contains("may not drop or rename"), "{sql}: {detail}");
     }
+
+    session.run("DELETE FROM s.t; INSERT INTO s.t VALUES ('DROP VIEW IF EXISTS s.nothing')");
+    let xid = accident(&mut session, "TRUNCATE s.t");
+    session.run(&undo_sql(xid, ""));
 }
 
 #[test]
