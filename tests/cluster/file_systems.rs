@@ -110,7 +110,20 @@ fn ext4_is_not_made_to_discard_the_same_space_at_every_step() {
     let db = on(&volume, builder.set("lazy_drop.max_disk_share", 100));
     grow_on_disk(&db, "t", 100);
     let before = volume.bytes_discarded();
+    let (mut step, mut seen) = (db.stop_at("shrunk"), before);
     db.run("DROP TABLE t");
+    // A thread of the kernel sends the discards. If it is late, each takes the later steps' space
+    // with it, so the worker is held until it has sent them.
+    loop {
+        step.reached();
+        wait_until("the step is discarded", || volume.bytes_discarded() > seen);
+        seen = volume.bytes_discarded();
+        if db.stat("bytes_freed") as u64 >= 100 * MB {
+            break;
+        }
+        step = step.again();
+    }
+    step.release();
     db.wait_for("SELECT graves_reaped = 1 AND graves_waiting = 0 FROM lazy_drop.stats");
     wait_until("the table is discarded", || {
         volume.sync();
