@@ -29,7 +29,7 @@ pub fn drop_database(lab: &mut Lab) {
     ];
     for pool in lab.sizes(&[128]) {
         let pair = lab.pair(pool, Place::Disk, |server| server);
-        for side in lab.few_turns() {
+        for side in lab.turns() {
             let db = pair.of(side);
             for (size, case) in cases {
                 db.run("CREATE DATABASE app");
