@@ -34,7 +34,7 @@ guard undo::putback::owners::its_function_cannot_cease_to_be_security_definer_ha
     src/undo/putback/step_guard.rs 'WrappedFunctionStarts(function) if is_running()' 'WrappedFunctionStarts(function) if false'
 guard undo::putback::indexes::the_rows_that_come_back_are_in_the_index src/undo/putback/primitives.rs 'b"look" | ' ''
 guard undo::putback::indexes::the_rows_that_come_back_are_in_the_index src/undo/putback/sql/definitions.sql \
-    "action := 'build';" ''
+    "maker, 'build'," 'maker,'
 guard undo::putback::indexes::so_are_those_of_a_partition_that_is_attached_again \
     src/undo/putback/sql/definitions.sql "parent_owner, 'attach'," 'parent_owner,'
 guard undo::putback::indexes::so_are_those_that_it_inserts_into_a_new_table_before_the_commit \
@@ -42,15 +42,15 @@ guard undo::putback::indexes::so_are_those_that_it_inserts_into_a_new_table_befo
 guard undo::putback::indexes::one_is_built_with_the_settings_that_the_session_began_with \
     src/undo/putback/primitives.rs 'settings::unpin(&settings::FOR_PRINTING);' ''
 guard undo::putback::indexes::one_is_built_with_the_settings_that_the_session_began_with \
-    src/undo/putback/sql/definitions.sql 'AND pg_temp.undo_has_interpreted_class(o)' 'AND false'
+    src/undo/putback/sql/definitions.sql ':= pg_temp.undo_has_interpreted_class(o)' ':= false'
 guard undo::putback::indexes::none_is_built_where_the_path_hides_a_built_in_object \
     src/undo/putback/sql/workspace.sql 'pg_temp.undo_hiding(usual) hiding' "pg_temp.undo_hiding('{}') hiding"
 guard undo::putback::indexes::one_is_built_with_the_settings_that_the_session_began_with \
     src/undo/putback/sql/definitions.sql 'WHERE amopfamily = opcfamily' 'WHERE false'
 guard undo::putback::indexes::one_is_built_with_the_settings_that_the_session_began_with \
-    src/undo/putback/sql/definitions.sql "schemas := '{}';" ''
+    src/undo/putback/sql/definitions.sql 'IF pg_temp.undo_has_unnamed_equals(creation)' 'IF true'
 guard undo::putback::indexes::no_function_runs_with_a_schema_that_sessions_lack \
-    src/undo/putback/sql/definitions.sql 'AND pg_temp.undo_looks_names_up(o)' 'AND false'
+    src/undo/putback/sql/definitions.sql 'OR pg_temp.undo_has_interpreted_call(o)' ''
 guard undo::putback::owners::it_cannot_free_a_name_for_an_object_of_its_own \
     src/undo/putback/step_guard.rs 'if !miscinit::is_superuser() {' 'if false {'
 guard undo::putback::indexes::a_partition_whose_bound_would_name_something_else_is_refused \

@@ -218,21 +218,50 @@ CREATE FUNCTION pg_temp.undo_has_interpreted_class(o pg_temp.undo_object) RETURN
         WHERE d.n = o.n AND d.type = 'operator class' AND pg_temp.undo_is_interpreted(function))
 $$;
 
--- Whether an index runs such a function. One that was dropped with it is taken for one.
-CREATE FUNCTION pg_temp.undo_looks_names_up(o pg_temp.undo_object) RETURNS bool LANGUAGE sql STABLE AS $$
-    SELECT pg_temp.undo_has_interpreted_class(o) OR EXISTS (
+-- Whether an index's expressions call such a function. One that was dropped with it is taken for one.
+CREATE FUNCTION pg_temp.undo_has_interpreted_call(o pg_temp.undo_object) RETURNS bool LANGUAGE sql STABLE AS $$
+    SELECT EXISTS (
         SELECT FROM undo_dependency d LEFT JOIN pg_operator p ON p.oid = d.oid AND d.type = 'operator'
         WHERE d.n = o.n AND d.type IN ('function', 'operator') AND pg_temp.undo_is_interpreted(coalesce(oprcode::oid, d.oid)) IS NOT FALSE)
 $$;
+
+CREATE FUNCTION pg_temp.undo_operator_schemas(o pg_temp.undo_object) RETURNS oid[] LANGUAGE sql STABLE AS $$
+    SELECT ARRAY(SELECT to_regnamespace(substring(identity FROM '^((?:"[^"]*")+|[^.]*)\.'))::oid
+                 FROM undo_dependency WHERE n = o.n AND type = 'operator')
+$$;
+
+-- For an index, or a constraint that has one. If it runs code that is not built in, its step is a 'build',
+-- which gets the search_path and the settings that sessions have.
+CREATE FUNCTION pg_temp.undo_plan_index(o pg_temp.undo_object, maker oid) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    has_interpreted_class bool := pg_temp.undo_has_interpreted_class(o);
+    creation text := pg_temp.undo_create_statement(o);
+    schemas oid[] := '{}';
+BEGIN
+    IF has_interpreted_class THEN
+        maker := o.owner;
+    ELSIF NOT EXISTS (SELECT FROM undo_dependency WHERE n = o.n AND type IN ('function', 'operator')) THEN
+        PERFORM pg_temp.undo_add(o.position, o.label, creation, maker);
+        RETURN;
+    END IF;
+    -- Of a comparison of rows, core prints only the first column's operator.
+    IF pg_temp.undo_has_unnamed_equals(creation) OR creation ~ '\mROW\(' THEN
+        schemas := pg_temp.undo_operator_schemas(o);
+    END IF;
+    IF schemas <> '{}' AND (has_interpreted_class OR pg_temp.undo_has_interpreted_call(o)) THEN
+        INSERT INTO undo_problem
+        SELECT o.label, format('it needs schema %s on search_path, which could change what its function finds', schema::regnamespace)
+        FROM unnest(schemas) schema
+        WHERE schema <> 'pg_catalog'::regnamespace AND schema <> ALL (pg_temp.undo_usual_schemas(maker));
+    END IF;
+    PERFORM pg_temp.undo_add(o.position, o.label, creation, maker, 'build', schemas => schemas);
+END $$;
 
 CREATE FUNCTION pg_temp.undo_plan_object(o pg_temp.undo_object) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     maker oid := CASE WHEN pg_temp.undo_has_expression(o) THEN o.owner END;
     has_grants bool := o.r ?| '{typowner, proowner, nspowner}' OR o.r->>'relkind' IN ('r', 'p', 'v', 'm', 'S');
     is_identity bool := o.doc->>'is_identity' IS NOT DISTINCT FROM 'true';
-    action text := 'define';
-    creation text;
-    schemas oid[];
 BEGIN
     -- These fold the constants in a table's checks, or in its partition key.
     IF o.type = 'table constraint' AND o.r->>'contype' = 'n' OR o.type IN ('trigger', 'index', 'table constraint') AND (
@@ -247,28 +276,10 @@ BEGIN
         WHERE o.r->>'contype' = 'c' AND o.r ? 'convalidated';
     ELSIF o.r->>'contype' = 'f' THEN
         PERFORM pg_temp.undo_plan_foreign_key(o);
+    ELSIF o.doc ? 'index' THEN
+        PERFORM pg_temp.undo_plan_index(o, maker);
     ELSE
-        IF o.doc ? 'index' AND EXISTS (SELECT FROM undo_dependency WHERE n = o.n AND type IN ('function', 'operator')) THEN
-            action := 'build';
-        END IF;
-        IF o.doc ? 'index' AND pg_temp.undo_has_interpreted_class(o) THEN
-            action := 'build';
-            maker := o.owner;
-        END IF;
-        creation := pg_temp.undo_create_statement(o);
-        schemas := ARRAY(SELECT to_regnamespace(substring(identity FROM '^((?:"[^"]*")+|[^.]*)\.'))::oid
-                         FROM undo_dependency WHERE n = o.n AND type = 'operator');
-        -- With a schema on the path that sessions lack, an index's function could find another helper.
-        -- Of a comparison of rows, core prints only the first column's operator.
-        IF action = 'build' AND NOT pg_temp.undo_has_unnamed_equals(creation) AND creation !~ '\mROW\(' THEN
-            schemas := '{}';
-        ELSIF action = 'build' AND pg_temp.undo_looks_names_up(o) THEN
-            INSERT INTO undo_problem
-            SELECT o.label, format('it needs schema %s on search_path, which could change what its function finds', schema::regnamespace)
-            FROM unnest(schemas) schema
-            WHERE schema <> 'pg_catalog'::regnamespace AND schema <> ALL (pg_temp.undo_usual_schemas(maker));
-        END IF;
-        PERFORM pg_temp.undo_add(o.position, o.label, creation, maker, action, schemas => schemas);
+        PERFORM pg_temp.undo_add(o.position, o.label, pg_temp.undo_create_statement(o), maker, schemas => pg_temp.undo_operator_schemas(o));
     END IF;
     IF (has_grants OR o.type = 'statistics object') AND maker IS NULL AND NOT is_identity AND o.owner <> pg_temp.undo_caller() THEN
         PERFORM pg_temp.undo_add(o.position, o.label, format('ALTER %s OWNER TO %s', pg_temp.undo_sql_name(o), pg_temp.undo_role(o.owner)));

@@ -27,7 +27,7 @@ BEGIN
     PERFORM pg_temp.undo_plan_loads(xid, sets_aside);
     PERFORM pg_temp.undo_plan_sequences();
     INSERT INTO undo_problem
-    SELECT object, why FROM undo_step step, pg_temp.undo_why_not_built(step) why
+    SELECT object, why FROM undo_step step, pg_temp.undo_why_not_built(step, pg_temp.undo_usual_schemas(step.role)) why
     WHERE action = 'build' AND why IS NOT NULL;
 
     SELECT string_agg(quote_nullable(name), ', ') INTO unknown FROM (
@@ -71,6 +71,7 @@ DECLARE
     step undo_step;
     count bigint;
     detail text;
+    usual oid[];
     counts jsonb[] := '{}';
 BEGIN
     FOREACH step IN ARRAY ARRAY(SELECT one FROM undo_step one ORDER BY position, n) LOOP
@@ -93,9 +94,10 @@ BEGIN
         END IF;
         -- An earlier step may have brought one of these schemas back.
         IF step.action = 'build' THEN
-            INSERT INTO undo_problem SELECT step.object, why FROM pg_temp.undo_why_not_built(step) why WHERE why IS NOT NULL;
+            usual := pg_temp.undo_usual_schemas(step.role);
+            INSERT INTO undo_problem SELECT step.object, why FROM pg_temp.undo_why_not_built(step, usual) why WHERE why IS NOT NULL;
             EXIT WHEN FOUND;
-            step.schemas := pg_temp.undo_usual_schemas(step.role) || step.schemas;
+            step.schemas := usual || step.schemas;
         END IF;
         IF step.schemas <> '{}' THEN
             step.statement := pg_temp.undo_with_path(step.statement, step.role, step.schemas);

@@ -173,18 +173,18 @@ CREATE FUNCTION pg_temp.undo_hiding(schemas oid[]) RETURNS SETOF text LANGUAGE s
     JOIN named own ON own.schema = earlier
     JOIN named built_in ON (built_in.catalog, built_in.name) = (own.catalog, own.name)
     WHERE built_in.schema = 'pg_catalog'::regnamespace AND (built_in.arguments = own.arguments) IS NOT FALSE
+      -- This changes no result. It spares the scans of the catalogs where the path does not name pg_catalog.
       AND 'pg_catalog'::regnamespace::oid = ANY (schemas)
 $$;
 
 -- Without one of its usual schemas, or with pg_catalog moved to the front, an index's function could find another
 -- helper, and make wrong entries.
-CREATE FUNCTION pg_temp.undo_why_not_built(step pg_temp.undo_step) RETURNS text LANGUAGE sql AS $$
+CREATE FUNCTION pg_temp.undo_why_not_built(step pg_temp.undo_step, usual oid[]) RETURNS text LANGUAGE sql AS $$
     SELECT coalesce(
         (SELECT 'another role''s ' || string_agg(DISTINCT overload, ', ') || ' could be chosen for a built-in one'
          FROM unnest(usual || step.schemas) schema, pg_temp.undo_overloads(step.statement, step.role, schema) overload),
         (SELECT min(hiding) || ' hides a built-in one, because search_path has its schema before pg_catalog'
          FROM pg_temp.undo_hiding(usual) hiding))
-    FROM pg_temp.undo_usual_schemas(step.role) usual
 $$;
 
 -- A schema's owner may replace any table in it, from another session.
