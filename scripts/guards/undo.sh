@@ -51,6 +51,10 @@ guard undo::putback::indexes::one_is_built_with_the_settings_that_the_session_be
     src/undo/putback/sql/definitions.sql 'IF pg_temp.undo_has_unnamed_equals(creation)' 'IF true'
 guard undo::putback::indexes::no_function_runs_with_a_schema_that_sessions_lack \
     src/undo/putback/sql/definitions.sql 'OR pg_temp.undo_has_interpreted_call(o)' ''
+guard undo::putback::indexes::no_function_runs_with_a_schema_that_sessions_lack \
+    src/undo/putback/sql/definitions.sql 'SELECT pronargdefaults > 0' 'SELECT false'
+guard undo::putback::indexes::one_is_built_with_the_settings_that_the_session_began_with \
+    src/undo/putback/sql/definitions.sql "o.r->>'contype' = 'x' OR opcmethod" opcmethod
 guard undo::putback::owners::it_cannot_free_a_name_for_an_object_of_its_own \
     src/undo/putback/step_guard.rs 'if !miscinit::is_superuser() {' 'if false {'
 guard undo::putback::indexes::a_partition_whose_bound_would_name_something_else_is_refused \

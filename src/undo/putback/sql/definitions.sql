@@ -201,12 +201,15 @@ BEGIN
 END $$;
 
 -- A function that is not in C may look names up as it runs, on its caller's path unless it sets one.
+-- The defaults of any function's arguments are evaluated on the caller's path, and may call such a one.
 CREATE FUNCTION pg_temp.undo_is_interpreted(function oid) RETURNS bool LANGUAGE sql STABLE AS $$
-    SELECT lanname NOT IN ('c', 'internal') AND NOT EXISTS (SELECT FROM unnest(proconfig) s WHERE starts_with(s, 'search_path='))
+    SELECT pronargdefaults > 0
+        OR lanname NOT IN ('c', 'internal') AND NOT EXISTS (SELECT FROM unnest(proconfig) s WHERE starts_with(s, 'search_path='))
     FROM pg_proc p JOIN pg_language l ON l.oid = prolang WHERE p.oid = function
 $$;
 
--- Whether one of an index's operator classes has such a function. BRIN's own functions call a class's operators.
+-- Whether one of an index's operator classes has such a function. A class's operators count where a build calls them:
+-- for BRIN, and for an exclusion constraint.
 CREATE FUNCTION pg_temp.undo_has_interpreted_class(o pg_temp.undo_object) RETURNS bool LANGUAGE sql STABLE AS $$
     SELECT EXISTS (
         SELECT FROM undo_dependency d
@@ -214,7 +217,8 @@ CREATE FUNCTION pg_temp.undo_has_interpreted_class(o pg_temp.undo_object) RETURN
         LATERAL (SELECT amproc FROM pg_amproc WHERE amprocfamily = opcfamily
                  UNION ALL
                  SELECT oprcode FROM pg_amop JOIN pg_operator p ON p.oid = amopopr
-                 WHERE amopfamily = opcfamily AND opcmethod = (SELECT oid FROM pg_am WHERE amname = 'brin')) members (function)
+                 WHERE amopfamily = opcfamily
+                   AND (o.r->>'contype' = 'x' OR opcmethod = (SELECT oid FROM pg_am WHERE amname = 'brin'))) members (function)
         WHERE d.n = o.n AND d.type = 'operator class' AND pg_temp.undo_is_interpreted(function))
 $$;
 

@@ -131,6 +131,15 @@ fn one_is_built_with_the_settings_that_the_session_began_with() {
          CREATE INDEX ON t USING brin (name folded)",
         "name #= 'c'",
     );
+    let by_exclusion = (
+        "CREATE FUNCTION helper(int) RETURNS int RETURN $1",
+        "CREATE FUNCTION same(int, int) RETURNS bool LANGUAGE plpgsql IMMUTABLE STRICT
+         AS 'BEGIN RETURN helper($1) = helper($2); END';
+         CREATE OPERATOR === (function = same, leftarg = int, rightarg = int, commutator = ===);
+         CREATE OPERATOR CLASS helped FOR TYPE int USING btree AS OPERATOR 3 ===, FUNCTION 1 btint4cmp(int, int);
+         CREATE TABLE t (id int, EXCLUDE USING btree (id helped WITH ===)); INSERT INTO t VALUES (1), (2)",
+        "id === 1",
+    );
     let without_its_operator_s_schema = (
         "CREATE SCHEMA ext; CREATE EXTENSION citext SCHEMA ext",
         "CREATE FUNCTION f(ext.citext) RETURNS bool LANGUAGE sql IMMUTABLE AS $$SELECT $1 <> 'admin'$$;
@@ -139,7 +148,7 @@ fn one_is_built_with_the_settings_that_the_session_began_with() {
         "f(name) AND name OPERATOR(ext.<>) ''",
     );
     for (number, (setup, table, condition)) in
-        [by_output, without_its_operator_s_schema, by_operator_class, by_operator]
+        [by_output, without_its_operator_s_schema, by_operator_class, by_operator, by_exclusion]
             .into_iter()
             .enumerate()
     {
@@ -215,16 +224,17 @@ fn no_function_runs_with_a_schema_that_sessions_lack() {
          CREATE INDEX simple ON t ((CASE name WHEN 'a' THEN 1 END));
          CREATE FUNCTION g(int) RETURNS int LANGUAGE sql IMMUTABLE SET search_path = '' AS 'SELECT $1';
          CREATE INDEX with_own_path ON t (g(id)) WHERE name IS DISTINCT FROM '';
+         CREATE FUNCTION h(int, b bool DEFAULT f('Admin')) RETURNS bool LANGUAGE sql IMMUTABLE SET search_path = '' AS 'SELECT b';
+         CREATE INDEX by_default ON t (h(id)) WHERE name IS DISTINCT FROM '';
          CREATE INDEX calling ON t (id) WHERE name IS DISTINCT FROM '' AND f(name); RESET search_path",
     );
     let xid = accident(&mut session, "DROP TABLE t");
+    let why = "it needs schema ext on search_path, which could change what its function finds";
     assert_eq!(
         problems(&mut session, xid),
-        [
-            "index public.calling: it needs schema ext on search_path, which could change what its function finds"
-        ]
+        ["by_default", "calling"].map(|index| format!("index public.{index}: {why}"))
     );
-    session.run(&undo_sql(xid, ", skip => '{public.calling}'"));
+    session.run(&undo_sql(xid, ", skip => '{public.by_default, public.calling}'"));
     assert_eq!(session.run("SELECT count(*) FROM pg_indexes WHERE tablename = 't'"), ["5"]);
 }
 
