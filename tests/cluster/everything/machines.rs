@@ -135,6 +135,11 @@ impl Machines {
     }
 
     pub fn check(self) {
+        // As in stock, a DROP DATABASE that was cut off leaves a database which can only be dropped.
+        let invalid = "SELECT datname FROM pg_database WHERE datconnlimit = -2";
+        for name in self.primary().connect().run(invalid) {
+            self.primary().run(&format!("DROP DATABASE {name}"));
+        }
         self.standby().catch_up(self.primary());
         self.standby().promote();
         for db in [self.primary(), self.standby()] {
