@@ -222,7 +222,7 @@ impl Results {
             text += "This was a quick run, whose figures mean nothing.\n";
         }
         if self.beside_release {
-            text += "The column \"stock\" is a released lazy_drop, so no target is judged.\n";
+            text += "A released lazy_drop has taken the place of each stock server, so no target is judged.\n";
         }
         self.workloads.iter().for_each(|section| section.write_markdown(&mut text).unwrap());
         text

@@ -212,7 +212,10 @@ impl BigDrop {
 
 /// Waits until the last drop's space is back, and returns how many seconds that took.
 fn last_clean_up(db: &Cluster) -> f64 {
-    db.wait_for("SELECT graves_waiting = 0 FROM lazy_drop.stats");
+    // It may take until `max_delay`, which is far longer than the harness waits for anything.
+    while db.stat("graves_waiting") > 0 {
+        std::thread::sleep(Duration::from_millis(100));
+    }
     db.value(
         "SELECT extract(epoch FROM freed_at - dropped_at) FROM lazy_drop.history
          ORDER BY dropped_at DESC LIMIT 1",
