@@ -42,19 +42,25 @@ guard undo::putback::indexes::so_are_those_that_it_inserts_into_a_new_table_befo
 guard undo::putback::indexes::one_is_built_with_the_settings_that_the_session_began_with \
     src/undo/putback/primitives.rs 'settings::unpin(&settings::FOR_PRINTING);' ''
 guard undo::putback::indexes::one_is_built_with_the_settings_that_the_session_began_with \
-    src/undo/putback/sql/definitions.sql ':= pg_temp.undo_has_interpreted_class(o)' ':= false'
+    src/undo/putback/sql/indexes.sql ':= pg_temp.undo_has_interpreted_class(o)' ':= false'
 guard undo::putback::indexes::none_is_built_where_the_path_hides_a_built_in_object \
     src/undo/putback/sql/workspace.sql 'pg_temp.undo_hiding(usual) hiding' "pg_temp.undo_hiding('{}') hiding"
 guard undo::putback::indexes::one_is_built_with_the_settings_that_the_session_began_with \
-    src/undo/putback/sql/definitions.sql 'WHERE amopfamily = opcfamily' 'WHERE false'
+    src/undo/putback/sql/indexes.sql 'WHERE amopfamily = opcfamily' 'WHERE false'
 guard undo::putback::indexes::one_is_built_with_the_settings_that_the_session_began_with \
-    src/undo/putback/sql/definitions.sql 'IF pg_temp.undo_has_unnamed_equals(creation)' 'IF true'
+    src/undo/putback/sql/indexes.sql 'IF pg_temp.undo_has_unnamed_equals(creation)' 'IF true'
 guard undo::putback::indexes::no_function_runs_with_a_schema_that_sessions_lack \
-    src/undo/putback/sql/definitions.sql 'OR pg_temp.undo_has_interpreted_call(o)' ''
+    src/undo/putback/sql/indexes.sql 'OR pg_temp.undo_has_interpreted_call(o)' ''
 guard undo::putback::indexes::no_function_runs_with_a_schema_that_sessions_lack \
-    src/undo/putback/sql/definitions.sql 'SELECT pronargdefaults > 0' 'SELECT false'
+    src/undo/putback/sql/indexes.sql 'SELECT pronargdefaults > 0' 'SELECT false'
 guard undo::putback::indexes::one_is_built_with_the_settings_that_the_session_began_with \
-    src/undo/putback/sql/definitions.sql "o.r->>'contype' = 'x' OR opcmethod" opcmethod
+    src/undo/putback/sql/indexes.sql "o.r->>'contype' = 'x' OR opcmethod" opcmethod
+guard undo::putback::indexes::one_is_built_with_the_settings_that_the_session_began_with \
+    src/undo/putback/sql/indexes.sql 'SELECT pg_temp.undo_has_expression(o) OR EXISTS' 'SELECT EXISTS'
+guard undo::putback::indexes::one_is_built_with_the_settings_that_the_session_began_with \
+    src/undo/putback/sql/indexes.sql "AND typtype <> 'p'" ''
+guard undo::putback::indexes::so_is_one_whose_class_was_made_again_with_its_extension \
+    src/undo/putback/sql/indexes.sql '(pg_identify_object(c.tableoid, c.oid, 0)).identity = d.identity' 'c.oid = d.oid'
 guard undo::putback::owners::it_cannot_free_a_name_for_an_object_of_its_own \
     src/undo/putback/step_guard.rs 'if !miscinit::is_superuser() {' 'if false {'
 guard undo::putback::indexes::a_partition_whose_bound_would_name_something_else_is_refused \
@@ -73,3 +79,5 @@ guard undo::putback::indexes::so_are_those_that_the_session_inserts_afterwards s
     'pg_sys::CacheInvalidateRelcacheAll();' ''
 guard undo::putback::indexes::one_that_the_truncate_has_made_valid_is_reported src/undo/record/truncation.rs \
     'filter(|_| !is_valid)' 'filter(|_| !is_valid && false)'
+guard undo::putback::accidents::what_used_an_extension_comes_back_once_that_is_made_again \
+    src/undo/putback/sql/compare.sql ' indclass,' ''

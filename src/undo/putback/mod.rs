@@ -24,13 +24,14 @@ use crate::pg::access::xact::{self, Subtransaction};
 use crate::pg::utils::elog::Report;
 use crate::pg::utils::fmgr::{Call, SqlType, Text};
 
-const SCRIPTS: [&str; 8] = [
+const SCRIPTS: [&str; 9] = [
     include_str!("sql/workspace.sql"),
     include_str!("sql/compare.sql"),
     include_str!("sql/objects.sql"),
     include_str!("sql/problems.sql"),
     include_str!("sql/attributes.sql"),
     include_str!("sql/definitions.sql"),
+    include_str!("sql/indexes.sql"),
     include_str!("sql/rows.sql"),
     include_str!("sql/run.sql"),
 ];

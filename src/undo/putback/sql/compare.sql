@@ -41,7 +41,8 @@ DECLARE
         tgconstraint, tgattr, ev_class, polrelid, stxrelid, stxnamespace, stxkeys, prrelid, prattrs,
         pnnspid, typnamespace, typarray, typbasetype, typcollation, typacl, pronamespace, prorettype,
         proargtypes, proallargtypes, provariadic, proacl, nspacl, attnum, atttypid, attcollation,
-        attoptions, attacl}';
+        attoptions, attacl, relam, indclass, partclass, conexclop, prolang, prosupport, protrftypes,
+        typoutput, typsend, typanalyze}';
     -- Only for a check and for NOT NULL does this mean anything.
     of_row constant text[] := unstable || CASE WHEN doc#>>'{row,contype}' NOT IN ('c', 'n') THEN '{connoinherit}'::text[] END;
     -- From 18 on NOT NULL is a constraint, and is compared as one.

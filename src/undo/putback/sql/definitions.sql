@@ -200,66 +200,10 @@ BEGIN
     WHERE change IS NOT NULL;
 END $$;
 
--- A function that is not in C may look names up as it runs, on its caller's path unless it sets one.
--- The defaults of any function's arguments are evaluated on the caller's path, and may call such a one.
-CREATE FUNCTION pg_temp.undo_is_interpreted(function oid) RETURNS bool LANGUAGE sql STABLE AS $$
-    SELECT pronargdefaults > 0
-        OR lanname NOT IN ('c', 'internal') AND NOT EXISTS (SELECT FROM unnest(proconfig) s WHERE starts_with(s, 'search_path='))
-    FROM pg_proc p JOIN pg_language l ON l.oid = prolang WHERE p.oid = function
-$$;
-
--- Whether one of an index's operator classes has such a function. A class's operators count where a build calls them:
--- for BRIN, and for an exclusion constraint.
-CREATE FUNCTION pg_temp.undo_has_interpreted_class(o pg_temp.undo_object) RETURNS bool LANGUAGE sql STABLE AS $$
-    SELECT EXISTS (
-        SELECT FROM undo_dependency d
-        JOIN pg_opclass c ON c.oid = d.oid,
-        LATERAL (SELECT amproc FROM pg_amproc WHERE amprocfamily = opcfamily
-                 UNION ALL
-                 SELECT oprcode FROM pg_amop JOIN pg_operator p ON p.oid = amopopr
-                 WHERE amopfamily = opcfamily
-                   AND (o.r->>'contype' = 'x' OR opcmethod = (SELECT oid FROM pg_am WHERE amname = 'brin'))) members (function)
-        WHERE d.n = o.n AND d.type = 'operator class' AND pg_temp.undo_is_interpreted(function))
-$$;
-
--- Whether an index's expressions call such a function. One that was dropped with it is taken for one.
-CREATE FUNCTION pg_temp.undo_has_interpreted_call(o pg_temp.undo_object) RETURNS bool LANGUAGE sql STABLE AS $$
-    SELECT EXISTS (
-        SELECT FROM undo_dependency d LEFT JOIN pg_operator p ON p.oid = d.oid AND d.type = 'operator'
-        WHERE d.n = o.n AND d.type IN ('function', 'operator') AND pg_temp.undo_is_interpreted(coalesce(oprcode::oid, d.oid)) IS NOT FALSE)
-$$;
-
 CREATE FUNCTION pg_temp.undo_operator_schemas(o pg_temp.undo_object) RETURNS oid[] LANGUAGE sql STABLE AS $$
     SELECT ARRAY(SELECT to_regnamespace(substring(identity FROM '^((?:"[^"]*")+|[^.]*)\.'))::oid
                  FROM undo_dependency WHERE n = o.n AND type = 'operator')
 $$;
-
--- For an index, or a constraint that has one. If it runs code that is not built in, its step is a 'build',
--- which gets the search_path and the settings that sessions have.
-CREATE FUNCTION pg_temp.undo_plan_index(o pg_temp.undo_object, maker oid) RETURNS void LANGUAGE plpgsql AS $$
-DECLARE
-    has_interpreted_class bool := pg_temp.undo_has_interpreted_class(o);
-    creation text := pg_temp.undo_create_statement(o);
-    schemas oid[] := '{}';
-BEGIN
-    IF has_interpreted_class THEN
-        maker := o.owner;
-    ELSIF NOT EXISTS (SELECT FROM undo_dependency WHERE n = o.n AND type IN ('function', 'operator')) THEN
-        PERFORM pg_temp.undo_add(o.position, o.label, creation, maker);
-        RETURN;
-    END IF;
-    -- Of a comparison of rows, core prints only the first column's operator.
-    IF pg_temp.undo_has_unnamed_equals(creation) OR creation ~ '\mROW\(' THEN
-        schemas := pg_temp.undo_operator_schemas(o);
-    END IF;
-    IF schemas <> '{}' AND (has_interpreted_class OR pg_temp.undo_has_interpreted_call(o)) THEN
-        INSERT INTO undo_problem
-        SELECT o.label, format('it needs schema %s on search_path, which could change what its function finds', schema::regnamespace)
-        FROM unnest(schemas) schema
-        WHERE schema <> 'pg_catalog'::regnamespace AND schema <> ALL (pg_temp.undo_usual_schemas(maker));
-    END IF;
-    PERFORM pg_temp.undo_add(o.position, o.label, creation, maker, 'build', schemas => schemas);
-END $$;
 
 CREATE FUNCTION pg_temp.undo_plan_object(o pg_temp.undo_object) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE

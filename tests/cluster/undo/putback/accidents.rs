@@ -198,3 +198,47 @@ fn rows_go_back_under_unusual_indexes_and_publications() {
     session.run(&undo);
     assert_eq!(session.run("SELECT id FROM t ORDER BY id"), ["1", "2"]);
 }
+
+#[test]
+fn what_used_an_extension_comes_back_once_that_is_made_again() {
+    const EXTENSIONS: &str =
+        "CREATE EXTENSION citext; CREATE EXTENSION pg_trgm; CREATE EXTENSION btree_gist; CREATE EXTENSION bloom;
+         CREATE EXTENSION hstore; CREATE EXTENSION IF NOT EXISTS plpgsql";
+    let db = cluster().start();
+    db.run(EXTENSIONS);
+    db.run(
+        "CREATE DOMAIN email AS citext CHECK (VALUE <> '');
+         CREATE FUNCTION twice(int) RETURNS int LANGUAGE plpgsql IMMUTABLE AS 'BEGIN RETURN 2 * $1; END';
+         CREATE TABLE people (id int CHECK (twice(id) > 0), address email UNIQUE, name text, tags hstore, stay int4range,
+                              EXCLUDE USING gist (id WITH =, name WITH <>, stay WITH &&));
+         CREATE INDEX ON people USING gin (name gin_trgm_ops); CREATE INDEX ON people USING gin (tags);
+         CREATE INDEX ON people USING bloom (id, name); CREATE INDEX ON people ((tags -> 'a'));
+         INSERT INTO people VALUES (1, 'A@example.org', 'a', 'a => 1', '[1, 2)');
+         CREATE TABLE by_name (name citext PRIMARY KEY) PARTITION BY LIST (name);
+         CREATE TABLE by_name_a PARTITION OF by_name FOR VALUES IN ('a'); INSERT INTO by_name VALUES ('A')",
+    );
+    let before = dump(&db, "postgres");
+    db.run("ALTER OPERATOR FAMILY gin_trgm_ops USING gin ADD FUNCTION 6 (int, int) int4pl");
+    let xid = accident(
+        &mut db.connect(),
+        "DROP TABLE people, by_name;
+         DROP EXTENSION citext, pg_trgm, btree_gist, bloom, hstore, plpgsql CASCADE",
+    );
+    db.run("CREATE EXTENSION plpgsql");
+    let found = problems(&mut db.connect(), xid);
+    assert!(
+        found.iter().all(|problem| problem.contains("extension") || problem.contains("depends on")),
+        "{found:#?}"
+    );
+
+    db.run(EXTENSIONS);
+    let own_member =
+        "function of access method function 6 (integer, integer) of public.gin_trgm_ops USING gin";
+    let why = "an undo cannot make this kind of object";
+    assert_eq!(problems(&mut db.connect(), xid), [format!("{own_member}: {why}")]);
+    db.connect().run(&undo_sql(xid, &format!(", skip => ARRAY['{own_member}']")));
+    let mut after = dump(&db, "postgres");
+    // pg_dump leaves plpgsql out only while it is the one that initdb made.
+    after.retain(|heading, _| !heading.contains("plpgsql"));
+    assert_same(&before, &after, "the undo");
+}

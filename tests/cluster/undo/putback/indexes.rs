@@ -97,6 +97,23 @@ fn so_are_those_that_it_inserts_into_a_new_table_before_the_commit() {
     assert_eq!(db.connect().run(by_index), ["2"]);
 }
 
+/// Without `public`, these two classes sort as text does.
+const FOLDED_CLASS: &str =
+    "CREATE FUNCTION compare(a text, b text) RETURNS int LANGUAGE sql IMMUTABLE
+     AS 'SELECT (a::public.citext > b::public.citext)::int - (a::public.citext < b::public.citext)::int';
+     CREATE FUNCTION same(text, text) RETURNS bool LANGUAGE plpgsql IMMUTABLE AS 'BEGIN RETURN compare($1, $2) = 0; END';
+     CREATE OPERATOR === (function = same, leftarg = text, rightarg = text);
+     CREATE OPERATOR CLASS folded FOR TYPE text USING btree AS OPERATOR 3 ===, FUNCTION 1 compare(text, text)";
+const JSON_CLASS: &str =
+    "CREATE FUNCTION compare(a json, b json) RETURNS int LANGUAGE sql IMMUTABLE
+     AS 'SELECT (a::text::public.citext > b::text::public.citext)::int - (a::text::public.citext < b::text::public.citext)::int';
+     CREATE FUNCTION same(json, json) RETURNS bool LANGUAGE plpgsql IMMUTABLE AS 'BEGIN RETURN compare($1, $2) = 0; END';
+     CREATE OPERATOR = (function = same, leftarg = json, rightarg = json);
+     CREATE OPERATOR CLASS folded DEFAULT FOR TYPE json USING btree AS OPERATOR 3 =, FUNCTION 1 compare(json, json)";
+const FOLDED_TABLE: &str =
+    "CREATE TABLE t (id, name) AS VALUES (1, 'a'), (2, 'B'), (3, 'C'), (4, 'D'), (5, 'E');
+     CREATE INDEX ON t (name folded)";
+
 /// Each has a table whose index finds the row with the id 1 only if it is built as the session would build it.
 #[test]
 fn one_is_built_with_the_settings_that_the_session_began_with() {
@@ -105,17 +122,8 @@ fn one_is_built_with_the_settings_that_the_session_began_with() {
         "CREATE TABLE t (id int, b bytea); INSERT INTO t VALUES (1, 'abc'); CREATE INDEX ON t ((b::text))",
         "b::text = 'abc'",
     );
-    let by_operator_class = (
-        "CREATE EXTENSION citext",
-        "CREATE FUNCTION compare(a text, b text) RETURNS int LANGUAGE sql IMMUTABLE
-         AS 'SELECT (a::public.citext > b::public.citext)::int - (a::public.citext < b::public.citext)::int';
-         CREATE FUNCTION same(text, text) RETURNS bool LANGUAGE plpgsql IMMUTABLE AS 'BEGIN RETURN compare($1, $2) = 0; END';
-         CREATE OPERATOR === (function = same, leftarg = text, rightarg = text);
-         CREATE OPERATOR CLASS folded FOR TYPE text USING btree AS OPERATOR 3 ===, FUNCTION 1 compare(text, text);
-         CREATE TABLE t (id, name) AS VALUES (1, 'a'), (2, 'B'), (3, 'C'), (4, 'D'), (5, 'E');
-         CREATE INDEX ON t (name folded)",
-        "name === 'a'",
-    );
+    let by_operator_class =
+        ("CREATE EXTENSION citext", &*format!("{FOLDED_CLASS}; {FOLDED_TABLE}"), "name === 'a'");
     let by_operator = (
         "CREATE EXTENSION citext",
         "DO $$DECLARE name text; BEGIN FOREACH name IN ARRAY '{<, <=, =, >=, >}'::text[] LOOP
@@ -140,6 +148,24 @@ fn one_is_built_with_the_settings_that_the_session_began_with() {
          CREATE TABLE t (id int, EXCLUDE USING btree (id helped WITH ===)); INSERT INTO t VALUES (1), (2)",
         "id === 1",
     );
+    let json_tags = |key: &str| {
+        format!(
+            "{JSON_CLASS};
+             CREATE TABLE t AS SELECT id, ARRAY[to_json(tag)] AS tags FROM unnest('{{a, B, C, D, E}}'::text[]) WITH ORDINALITY u (tag, id);
+             CREATE INDEX ON t ({key})"
+        )
+    };
+    let least = r#"(least(tags[1], '"B"')::text)"#;
+    let by_element =
+        ("CREATE EXTENSION citext", &*json_tags("tags"), r#"tags = ARRAY['"a"'::json]"#);
+    let by_least = ("CREATE EXTENSION citext", &*json_tags(least), &*format!(r#"{least} = '"a"'"#));
+    let by_domain = (
+        "CREATE FUNCTION helper(int) RETURNS bool RETURN true",
+        "CREATE FUNCTION is_fine(int) RETURNS bool LANGUAGE plpgsql IMMUTABLE AS 'BEGIN RETURN helper($1); END';
+         CREATE DOMAIN fine AS int CHECK (is_fine(VALUE));
+         CREATE TABLE t AS SELECT 1 AS id; CREATE INDEX ON t ((id::fine + 1))",
+        "id::fine + 1 = 2",
+    );
     let without_its_operator_s_schema = (
         "CREATE SCHEMA ext; CREATE EXTENSION citext SCHEMA ext",
         "CREATE FUNCTION f(ext.citext) RETURNS bool LANGUAGE sql IMMUTABLE AS $$SELECT $1 <> 'admin'$$;
@@ -147,11 +173,17 @@ fn one_is_built_with_the_settings_that_the_session_began_with() {
          CREATE INDEX ON t (id) WHERE f(name) AND name OPERATOR(ext.<>) ''",
         "f(name) AND name OPERATOR(ext.<>) ''",
     );
-    for (number, (setup, table, condition)) in
-        [by_output, without_its_operator_s_schema, by_operator_class, by_operator, by_exclusion]
-            .into_iter()
-            .enumerate()
-    {
+    let cases = [
+        by_output,
+        without_its_operator_s_schema,
+        by_operator_class,
+        by_operator,
+        by_exclusion,
+        by_element,
+        by_least,
+        by_domain,
+    ];
+    for (number, (setup, table, condition)) in cases.into_iter().enumerate() {
         let mut db = cluster().start();
         // From 17 on, core builds every index without the path.
         if number > 1 && db.major() >= 17 {
@@ -165,6 +197,31 @@ fn one_is_built_with_the_settings_that_the_session_began_with() {
         let query = format!("SET enable_seqscan = off; SELECT id FROM t WHERE {condition}");
         assert_eq!(db.connect().run(&query), ["1"], "{condition}");
     }
+}
+
+#[test]
+fn so_is_one_whose_class_was_made_again_with_its_extension() {
+    let db = cluster().start();
+    let mut create_extension = format!("CREATE EXTENSION lo; {FOLDED_CLASS}");
+    // From 17 on, core builds every index without the path.
+    if db.major() >= 17 {
+        create_extension += "; ALTER FUNCTION compare SET search_path = public";
+    }
+    for member in [
+        "OPERATOR CLASS folded USING btree",
+        "OPERATOR FAMILY folded USING btree",
+        "OPERATOR === (text, text)",
+        "FUNCTION same",
+        "FUNCTION compare",
+    ] {
+        create_extension += &format!("; ALTER EXTENSION lo ADD {member}");
+    }
+    db.run(&format!("CREATE EXTENSION citext; {create_extension}; {FOLDED_TABLE}"));
+    let xid = accident(&mut db.connect(), "DROP TABLE t; DROP EXTENSION lo");
+    db.run(&create_extension);
+    db.connect().run(&undo_sql(xid, ""));
+    let query = "SET enable_seqscan = off; SELECT id FROM t WHERE name === 'a'";
+    assert_eq!(db.connect().run(query), ["1"]);
 }
 
 #[test]
@@ -222,7 +279,7 @@ fn no_function_runs_with_a_schema_that_sessions_lack() {
          CREATE INDEX by_row ON t (id) WHERE (id, name) > (1, 'm'::citext);
          CREATE INDEX searched ON t ((CASE WHEN name = 'SHOWCASE' THEN f(name) END));
          CREATE INDEX simple ON t ((CASE name WHEN 'a' THEN 1 END));
-         CREATE FUNCTION g(int) RETURNS int LANGUAGE sql IMMUTABLE SET search_path = '' AS 'SELECT $1';
+         CREATE FUNCTION g(int, int DEFAULT 0) RETURNS int LANGUAGE sql IMMUTABLE SET search_path = '' AS 'SELECT $1';
          CREATE INDEX with_own_path ON t (g(id)) WHERE name IS DISTINCT FROM '';
          CREATE FUNCTION h(int, b bool DEFAULT f('Admin')) RETURNS bool LANGUAGE sql IMMUTABLE SET search_path = '' AS 'SELECT b';
          CREATE INDEX by_default ON t (h(id)) WHERE name IS DISTINCT FROM '';

@@ -1,0 +1,85 @@
+-- Planning an index, whose entries may depend on the search_path that it is built with.
+
+-- A function that is not in C may look names up as it runs, on its caller's path unless it sets one.
+-- The defaults of any function's arguments are evaluated on the caller's path, and may call such a one.
+CREATE FUNCTION pg_temp.undo_is_interpreted(function oid) RETURNS bool LANGUAGE sql STABLE AS $$
+    SELECT pronargdefaults > 0 AND EXISTS (SELECT FROM pg_depend WHERE classid = p.tableoid AND objid = p.oid
+                                           AND refclassid IN ('pg_proc'::regclass, 'pg_operator'::regclass))
+        OR lanname NOT IN ('c', 'internal') AND NOT EXISTS (SELECT FROM unnest(proconfig) s WHERE starts_with(s, 'search_path='))
+    FROM pg_proc p JOIN pg_language l ON l.oid = prolang WHERE p.oid = function
+$$;
+
+-- Whether an index may compare or hash by a class that it does not name. Arrays, rows and ranges do so for their
+-- parts, as do GREATEST and its like, and core records no dependency for it.
+CREATE FUNCTION pg_temp.undo_may_use_other_classes(o pg_temp.undo_object) RETURNS bool LANGUAGE sql STABLE AS $$
+    SELECT pg_temp.undo_has_expression(o) OR EXISTS (
+        SELECT FROM unnest((o.doc#>>'{index,indclass}')::oidvector) class
+        WHERE NOT EXISTS (SELECT FROM pg_opclass c JOIN pg_type t ON t.oid = opcintype WHERE c.oid = class AND typtype <> 'p'))
+$$;
+
+-- The operator classes that an index may use, without core's own. Those that it names are found by that name,
+-- since their extension may have been made again.
+CREATE FUNCTION pg_temp.undo_added_classes(o pg_temp.undo_object) RETURNS SETOF pg_opclass LANGUAGE sql STABLE AS $$
+    SELECT c.* FROM undo_dependency d, pg_opclass c
+    WHERE d.n = o.n AND d.type = 'operator class' AND (pg_identify_object(c.tableoid, c.oid, 0)).identity = d.identity
+    UNION ALL
+    SELECT c.* FROM pg_opclass c JOIN pg_am m ON m.oid = opcmethod
+    WHERE c.oid >= 16384 AND amname IN ('btree', 'hash') AND pg_temp.undo_may_use_other_classes(o)
+$$;
+
+-- Whether one of those has an interpreted function. A class's operators count where a build calls them:
+-- for BRIN, and for an exclusion constraint.
+CREATE FUNCTION pg_temp.undo_has_interpreted_class(o pg_temp.undo_object) RETURNS bool LANGUAGE sql STABLE AS $$
+    SELECT EXISTS (
+        SELECT FROM pg_temp.undo_added_classes(o) c,
+        LATERAL (SELECT amproc FROM pg_amproc WHERE amprocfamily = opcfamily
+                 UNION ALL
+                 SELECT oprcode FROM pg_amop JOIN pg_operator p ON p.oid = amopopr
+                 WHERE amopfamily = opcfamily
+                   AND (o.r->>'contype' = 'x' OR opcmethod = (SELECT oid FROM pg_am WHERE amname = 'brin'))) members (function)
+        WHERE pg_temp.undo_is_interpreted(function))
+$$;
+
+-- Whether an index's expressions call an interpreted function. One that was dropped with it is taken for one.
+CREATE FUNCTION pg_temp.undo_has_interpreted_call(o pg_temp.undo_object) RETURNS bool LANGUAGE sql STABLE AS $$
+    SELECT EXISTS (
+        SELECT FROM undo_dependency d LEFT JOIN pg_operator p ON p.oid = d.oid AND d.type = 'operator'
+        WHERE d.n = o.n AND d.type IN ('function', 'operator') AND pg_temp.undo_is_interpreted(coalesce(oprcode::oid, d.oid)) IS NOT FALSE)
+$$;
+
+-- Whether an index's expressions name a function, an operator or a domain, with its checks, that is not built in.
+CREATE FUNCTION pg_temp.undo_names_code(o pg_temp.undo_object) RETURNS bool LANGUAGE sql STABLE AS $$
+    SELECT EXISTS (
+        SELECT FROM undo_dependency d
+        WHERE d.n = o.n AND (d.type IN ('function', 'operator') OR d.type = 'type' AND (
+            EXISTS (SELECT FROM pg_type WHERE oid = d.oid AND typtype = 'd')
+            OR EXISTS (SELECT FROM undo_object WHERE n = d.target AND r->>'typtype' = 'd'))))
+$$;
+
+-- For an index, or a constraint that has one. If it runs code that is not built in, its step is a 'build',
+-- which gets the search_path and the settings that sessions have.
+CREATE FUNCTION pg_temp.undo_plan_index(o pg_temp.undo_object, maker oid) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    has_interpreted_class bool := pg_temp.undo_has_interpreted_class(o);
+    creation text := pg_temp.undo_create_statement(o);
+    schemas oid[] := '{}';
+BEGIN
+    IF has_interpreted_class THEN
+        maker := o.owner;
+    ELSIF NOT pg_temp.undo_names_code(o) THEN
+        PERFORM pg_temp.undo_add(o.position, o.label, creation, maker);
+        RETURN;
+    END IF;
+    -- Of a comparison of rows, core prints only the first column's operator.
+    IF pg_temp.undo_has_unnamed_equals(creation) OR creation ~ '\mROW\(' THEN
+        schemas := pg_temp.undo_operator_schemas(o);
+    END IF;
+    -- The first test only spares the look-ups.
+    IF schemas <> '{}' AND (has_interpreted_class OR pg_temp.undo_has_interpreted_call(o)) THEN
+        INSERT INTO undo_problem
+        SELECT o.label, format('it needs schema %s on search_path, which could change what its function finds', schema::regnamespace)
+        FROM unnest(schemas) schema
+        WHERE schema <> 'pg_catalog'::regnamespace AND schema <> ALL (pg_temp.undo_usual_schemas(maker));
+    END IF;
+    PERFORM pg_temp.undo_add(o.position, o.label, creation, maker, 'build', schemas => schemas);
+END $$;
