@@ -104,12 +104,20 @@ pub struct Results {
     workloads: Vec<Section>,
 }
 
+fn installed_version() -> String {
+    let shared = Installation::current().pg_config("--sharedir");
+    let control = fs::read_to_string(format!("{shared}/extension/lazy_drop.control")).unwrap();
+    let line = control.lines().find(|line| line.starts_with("default_version")).unwrap();
+    line.split('\'').nth(1).unwrap().to_owned()
+}
+
 impl Results {
     pub fn new(options: &Options) -> Self {
         let cpu = CpuInfo::current().unwrap();
         let memory = Meminfo::current().unwrap().mem_total as f64;
         let machine = format!(
-            "{}; {} cores of {}; {:.0} GB of memory",
+            "lazy_drop {} on {}; {} cores of {}; {:.0} GB of memory",
+            installed_version(),
             Installation::current().pg_config("--version"),
             cpu.num_cores(),
             cpu.model_name(0).unwrap_or("an unknown processor"),

@@ -212,8 +212,10 @@ impl BigDrop {
 
 /// Waits until the last drop's space is back, and returns how many seconds that took.
 fn last_clean_up(db: &Cluster) -> f64 {
-    // It may take until `max_delay`, which is far longer than the harness waits for anything.
+    // It may take the hour of `max_delay`, which is far longer than the harness waits for anything.
+    let deadline = Instant::now() + Duration::from_secs(2 * 3600);
     while db.stat("graves_waiting") > 0 {
+        assert!(Instant::now() < deadline, "the space did not come back:\n{}", db.log());
         std::thread::sleep(Duration::from_millis(100));
     }
     db.value(
