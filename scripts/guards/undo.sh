@@ -56,9 +56,11 @@ guard undo::putback::indexes::no_function_runs_with_a_schema_that_sessions_lack 
 guard undo::putback::indexes::one_is_built_with_the_settings_that_the_session_began_with \
     src/undo/putback/sql/indexes.sql "o.r->>'contype' = 'x' OR opcmethod" opcmethod
 guard undo::putback::indexes::one_is_built_with_the_settings_that_the_session_began_with \
-    src/undo/putback/sql/indexes.sql 'SELECT pg_temp.undo_has_expression(o) OR EXISTS' 'SELECT EXISTS'
+    src/undo/putback/sql/indexes.sql 'RETURN pg_temp.undo_has_expression(o) OR EXISTS' 'RETURN EXISTS'
 guard undo::putback::indexes::one_is_built_with_the_settings_that_the_session_began_with \
-    src/undo/putback/sql/indexes.sql "AND typtype <> 'p'" ''
+    src/undo/putback/sql/indexes.sql 'OR pg_temp.undo_has_expression(o))) members' ')) members'
+guard undo::putback::indexes::one_is_built_with_the_settings_that_the_session_began_with \
+    src/undo/putback/sql/indexes.sql "typtype <> 'p' OR" 'true OR'
 guard undo::putback::indexes::so_is_one_whose_class_was_made_again_with_its_extension \
     src/undo/putback/sql/indexes.sql '(pg_identify_object(c.tableoid, c.oid, 0)).identity = d.identity' 'c.oid = d.oid'
 guard undo::putback::owners::it_cannot_free_a_name_for_an_object_of_its_own \

@@ -24,7 +24,8 @@ $$;
 
 CREATE FUNCTION pg_temp.undo_storage_clauses(o pg_temp.undo_object) RETURNS text LANGUAGE sql STABLE AS $$
     SELECT concat(
-        (SELECT ' USING ' || quote_ident(amname) FROM pg_am WHERE oid = (o.r->>'relam')::oid),
+        ' USING ' || coalesce((SELECT quote_ident(amname) FROM pg_am WHERE oid = (o.r->>'relam')::oid),
+                              pg_temp.undo_dependency_name(o, o.r->>'relam')),
         ' WITH (' || nullif(concat_ws(', ', pg_temp.undo_option_list(o.r->>'reloptions'),
                                       pg_temp.undo_option_list(o.doc#>>'{toast,reloptions}', 'toast.')), '') || ')',
         ' TABLESPACE ' || pg_temp.undo_tablespace(o.r))

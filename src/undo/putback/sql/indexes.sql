@@ -11,24 +11,29 @@ $$;
 
 -- Whether an index may compare or hash by a class that it does not name. Arrays, rows and ranges do so for their
 -- parts, as do GREATEST and its like, and core records no dependency for it.
-CREATE FUNCTION pg_temp.undo_may_use_other_classes(o pg_temp.undo_object) RETURNS bool LANGUAGE sql STABLE AS $$
-    SELECT pg_temp.undo_has_expression(o) OR EXISTS (
+CREATE FUNCTION pg_temp.undo_may_use_other_classes(o pg_temp.undo_object) RETURNS bool LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN pg_temp.undo_has_expression(o) OR EXISTS (
         SELECT FROM unnest((o.doc#>>'{index,indclass}')::oidvector) class
-        WHERE NOT EXISTS (SELECT FROM pg_opclass c JOIN pg_type t ON t.oid = opcintype WHERE c.oid = class AND typtype <> 'p'))
-$$;
+        WHERE NOT EXISTS (SELECT FROM pg_opclass c JOIN pg_type t ON t.oid = opcintype
+                          WHERE c.oid = class AND (typtype <> 'p' OR typname = 'anyenum')));
+END $$;
 
--- The operator classes that an index may use, without core's own. Those that it names are found by that name,
--- since their extension may have been made again.
-CREATE FUNCTION pg_temp.undo_added_classes(o pg_temp.undo_object) RETURNS SETOF pg_opclass LANGUAGE sql STABLE AS $$
-    SELECT c.* FROM undo_dependency d, pg_opclass c
-    WHERE d.n = o.n AND d.type = 'operator class' AND (pg_identify_object(c.tableoid, c.oid, 0)).identity = d.identity
-    UNION ALL
-    SELECT c.* FROM pg_opclass c JOIN pg_am m ON m.oid = opcmethod
-    WHERE c.oid >= 16384 AND amname IN ('btree', 'hash') AND pg_temp.undo_may_use_other_classes(o)
-$$;
+-- The operator classes that an index may use, without core's own, whose OIDs are below 16384. Those that it names
+-- are found by that name, since their extension may have been made again.
+CREATE FUNCTION pg_temp.undo_added_classes(o pg_temp.undo_object) RETURNS SETOF pg_opclass LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN QUERY SELECT c.* FROM undo_dependency d, pg_opclass c
+    WHERE d.n = o.n AND d.type = 'operator class'
+      AND c.oid >= 16384 AND (pg_identify_object(c.tableoid, c.oid, 0)).identity = d.identity;
+    IF pg_temp.undo_may_use_other_classes(o) THEN
+        RETURN QUERY SELECT c.* FROM pg_opclass c JOIN pg_am m ON m.oid = opcmethod
+        WHERE c.oid >= 16384 AND amname IN ('btree', 'hash') AND (opcdefault OR c.oid IN (SELECT rngsubopc FROM pg_range));
+    END IF;
+END $$;
 
--- Whether one of those has an interpreted function. A class's operators count where a build calls them:
--- for BRIN, and for an exclusion constraint.
+-- Whether one of those has an interpreted function. A class's operators count where a build may call them:
+-- for BRIN, for an exclusion constraint, and for an expression, which may test arrays or rows for equality.
 CREATE FUNCTION pg_temp.undo_has_interpreted_class(o pg_temp.undo_object) RETURNS bool LANGUAGE sql STABLE AS $$
     SELECT EXISTS (
         SELECT FROM pg_temp.undo_added_classes(o) c,
@@ -36,7 +41,8 @@ CREATE FUNCTION pg_temp.undo_has_interpreted_class(o pg_temp.undo_object) RETURN
                  UNION ALL
                  SELECT oprcode FROM pg_amop JOIN pg_operator p ON p.oid = amopopr
                  WHERE amopfamily = opcfamily
-                   AND (o.r->>'contype' = 'x' OR opcmethod = (SELECT oid FROM pg_am WHERE amname = 'brin'))) members (function)
+                   AND (o.r->>'contype' = 'x' OR opcmethod = (SELECT oid FROM pg_am WHERE amname = 'brin')
+                        OR pg_temp.undo_has_expression(o))) members (function)
         WHERE pg_temp.undo_is_interpreted(function))
 $$;
 

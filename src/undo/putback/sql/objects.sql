@@ -30,7 +30,8 @@ BEGIN
     -- own while the family is gone too, or once it is back with them.
     WITH family (ending) AS MATERIALIZED (SELECT ' of ' || (pg_identify_object(tableoid, oid, 0)).identity FROM pg_opfamily)
     DELETE FROM undo_object o
-    WHERE o.catalog IN ('pg_amop'::regclass, 'pg_amproc'::regclass) AND (
+    WHERE o.catalog IN ('pg_amop'::regclass, 'pg_amproc'::regclass)
+      AND EXISTS (SELECT FROM undo_line WHERE catalog = 'pg_opfamily'::regclass) AND (
         o.identity IN (SELECT (pg_identify_object(tableoid, oid, 0)).identity FROM pg_amop
                        UNION ALL SELECT (pg_identify_object(tableoid, oid, 0)).identity FROM pg_amproc)
         OR NOT EXISTS (SELECT FROM family WHERE right(o.identity, length(ending)) = ending));

@@ -110,9 +110,10 @@ BEGIN
                            s.oid::regnamespace, pg_temp.undo_role(o.owner))
     FROM undo_object o JOIN pg_namespace s ON s.nspname = (parse_ident(coalesce(o.doc->>'relation', o.identity), false))[1]::name
     WHERE o.fate = 'create' AND o.catalog IN ('pg_class'::regclass, 'pg_proc'::regclass, 'pg_constraint'::regclass)
-      AND pg_temp.undo_has_expression(o) AND (o.catalog <> 'pg_constraint'::regclass OR o.doc ? 'index')
+      AND (o.catalog <> 'pg_constraint'::regclass OR o.doc ? 'index')
       AND EXISTS (SELECT FROM pg_roles WHERE oid = o.owner)
-      AND NOT (has_schema_privilege(o.owner, s.oid, 'CREATE') AND has_schema_privilege(o.owner, s.oid, 'USAGE'));
+      AND CASE WHEN has_schema_privilege(o.owner, s.oid, 'CREATE') AND has_schema_privilege(o.owner, s.oid, 'USAGE') THEN false
+               ELSE pg_temp.undo_has_expression(o) OR o.doc ? 'index' AND pg_temp.undo_has_interpreted_class(o) END;
 END $$;
 
 -- A table's parts share its fate in silence. Anything else that depends on it has a problem of its own.

@@ -203,7 +203,8 @@ fn rows_go_back_under_unusual_indexes_and_publications() {
 fn what_used_an_extension_comes_back_once_that_is_made_again() {
     const EXTENSIONS: &str =
         "CREATE EXTENSION citext; CREATE EXTENSION pg_trgm; CREATE EXTENSION btree_gist; CREATE EXTENSION bloom;
-         CREATE EXTENSION hstore; CREATE EXTENSION IF NOT EXISTS plpgsql";
+         CREATE EXTENSION hstore; CREATE EXTENSION IF NOT EXISTS plpgsql;
+         CREATE ACCESS METHOD other TYPE TABLE HANDLER heap_tableam_handler; ALTER EXTENSION bloom ADD ACCESS METHOD other";
     let db = cluster().start();
     db.run(EXTENSIONS);
     db.run(
@@ -214,6 +215,7 @@ fn what_used_an_extension_comes_back_once_that_is_made_again() {
          CREATE INDEX ON people USING gin (name gin_trgm_ops); CREATE INDEX ON people USING gin (tags);
          CREATE INDEX ON people USING bloom (id, name); CREATE INDEX ON people ((tags -> 'a'));
          INSERT INTO people VALUES (1, 'A@example.org', 'a', 'a => 1', '[1, 2)');
+         CREATE MATERIALIZED VIEW one USING other AS SELECT 1 AS id;
          CREATE TABLE by_name (name citext PRIMARY KEY) PARTITION BY LIST (name);
          CREATE TABLE by_name_a PARTITION OF by_name FOR VALUES IN ('a'); INSERT INTO by_name VALUES ('A')",
     );
@@ -241,4 +243,20 @@ fn what_used_an_extension_comes_back_once_that_is_made_again() {
     // pg_dump leaves plpgsql out only while it is the one that initdb made.
     after.retain(|heading, _| !heading.contains("plpgsql"));
     assert_same(&before, &after, "the undo");
+}
+
+#[test]
+fn a_member_that_a_living_operator_family_has_lost_is_reported() {
+    let db = cluster().start();
+    let mut session = db.connect();
+    session.run(
+        "CREATE TABLE t (id int); CREATE OPERATOR FAMILY f USING btree;
+         ALTER OPERATOR FAMILY f USING btree ADD FUNCTION 1 (int, bigint) btint48cmp(int, bigint)",
+    );
+    let drop = "DROP TABLE t; ALTER OPERATOR FAMILY f USING btree DROP FUNCTION 1 (int, bigint)";
+    let xid = accident(&mut session, drop);
+    session.run("ALTER OPERATOR FAMILY f USING btree RENAME TO g");
+    let member = "function of access method function 1 (integer, bigint) of public.f USING btree";
+    let why = "an undo cannot make this kind of object";
+    assert_eq!(problems(&mut session, xid), [format!("{member}: {why}")]);
 }

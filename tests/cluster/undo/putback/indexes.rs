@@ -159,6 +159,15 @@ fn one_is_built_with_the_settings_that_the_session_began_with() {
     let by_element =
         ("CREATE EXTENSION citext", &*json_tags("tags"), r#"tags = ARRAY['"a"'::json]"#);
     let by_least = ("CREATE EXTENSION citext", &*json_tags(least), &*format!(r#"{least} = '"a"'"#));
+    let by_equality = (
+        "CREATE EXTENSION citext",
+        &*format!(
+            "{JSON_CLASS}; ALTER FUNCTION compare SET search_path = public;
+             CREATE TABLE t AS SELECT 1 AS id, ARRAY[to_json('A'::text)] AS tags;
+             CREATE INDEX ON t (id) WHERE tags @> ARRAY['\"a\"'::json]"
+        ),
+        r#"tags @> ARRAY['"a"'::json]"#,
+    );
     let by_domain = (
         "CREATE FUNCTION helper(int) RETURNS bool RETURN true",
         "CREATE FUNCTION is_fine(int) RETURNS bool LANGUAGE plpgsql IMMUTABLE AS 'BEGIN RETURN helper($1); END';
@@ -181,6 +190,7 @@ fn one_is_built_with_the_settings_that_the_session_began_with() {
         by_exclusion,
         by_element,
         by_least,
+        by_equality,
         by_domain,
     ];
     for (number, (setup, table, condition)) in cases.into_iter().enumerate() {
@@ -222,6 +232,25 @@ fn so_is_one_whose_class_was_made_again_with_its_extension() {
     db.connect().run(&undo_sql(xid, ""));
     let query = "SET enable_seqscan = off; SELECT id FROM t WHERE name === 'a'";
     assert_eq!(db.connect().run(query), ["1"]);
+}
+
+#[test]
+fn its_owner_needs_a_privilege_only_if_it_may_use_such_a_class() {
+    let db = cluster().start();
+    let mut session = db.connect();
+    session.run(&format!(
+        "CREATE EXTENSION citext; {FOLDED_CLASS}; CREATE ROLE app; CREATE TYPE mood AS ENUM ('a');
+         CREATE TABLE t (m mood PRIMARY KEY, tags json[], numbers int[] UNIQUE); ALTER TABLE t OWNER TO app"
+    ));
+    let xid = accident(&mut session, "DROP TABLE t");
+    session.run(&undo_sql(xid, ""));
+
+    session.run(JSON_CLASS.replace("CLASS folded", "CLASS folded_json").as_str());
+    session.run("ALTER TABLE t DROP numbers; CREATE INDEX by_tags ON t (tags)");
+    let xid = accident(&mut session, "DROP TABLE t");
+    let why =
+        "it is made as its owner, who first needs: GRANT USAGE, CREATE ON SCHEMA public TO app";
+    assert_eq!(problems(&mut session, xid), [format!("index public.by_tags: {why}")]);
 }
 
 #[test]
