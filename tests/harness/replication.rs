@@ -23,6 +23,10 @@ impl Builder {
 
     /// A running hot standby. It can use the extension if the primary has created it.
     pub fn standby_of(self, primary: &Cluster) -> Cluster {
+        // It has no slot, so a checkpoint on the primary could remove WAL that it has yet to receive.
+        if primary.value::<String>("SHOW wal_keep_size") == "0" {
+            primary.reload("wal_keep_size", "256MB");
+        }
         let mut standby = self.backup_of(primary, &[]);
         standby.follow(primary);
         standby.start();
