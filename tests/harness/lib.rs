@@ -30,7 +30,7 @@ pub use restriction::Restriction;
 pub use session::{Answer, Background, Rows, Session, SqlError};
 pub use sshfs::Sshfs;
 pub use volume::{FileSystem, Journal, Volume};
-pub use wait::wait_until;
+pub use wait::{wait_long_until, wait_until};
 
 /// Says that the running test cannot run here. Under `CI=true` that fails it.
 pub fn skip(reason: &str) {

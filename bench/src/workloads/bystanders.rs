@@ -3,7 +3,7 @@
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use harness::{Cluster, FileSystem, Shutdown, Volume, run};
+use harness::{Cluster, FileSystem, Shutdown, Volume, run, wait_long_until};
 
 use crate::lab::{GB, Lab, Place};
 use crate::load;
@@ -212,12 +212,11 @@ impl BigDrop {
 
 /// Waits until the last drop's space is back, and returns how many seconds that took.
 fn last_clean_up(db: &Cluster) -> f64 {
-    // It may take the hour of `max_delay`, which is far longer than the harness waits for anything.
-    let deadline = Instant::now() + Duration::from_secs(2 * 3600);
-    while db.stat("graves_waiting") > 0 {
-        assert!(Instant::now() < deadline, "the space did not come back:\n{}", db.log());
-        std::thread::sleep(Duration::from_millis(100));
-    }
+    // It may take the hour of `max_delay`.
+    let (mut session, limit) = (db.connect(), Duration::from_secs(2 * 3600));
+    wait_long_until(limit, "the space is back", || {
+        session.holds("SELECT graves_waiting = 0 FROM lazy_drop.stats")
+    });
     db.value(
         "SELECT extract(epoch FROM freed_at - dropped_at) FROM lazy_drop.history
          ORDER BY dropped_at DESC LIMIT 1",

@@ -109,7 +109,7 @@ const JSON_CLASS: &str =
      AS 'SELECT (a::text::public.citext > b::text::public.citext)::int - (a::text::public.citext < b::text::public.citext)::int';
      CREATE FUNCTION same(json, json) RETURNS bool LANGUAGE plpgsql IMMUTABLE AS 'BEGIN RETURN compare($1, $2) = 0; END';
      CREATE OPERATOR = (function = same, leftarg = json, rightarg = json);
-     CREATE OPERATOR CLASS folded DEFAULT FOR TYPE json USING btree AS OPERATOR 3 =, FUNCTION 1 compare(json, json)";
+     CREATE OPERATOR CLASS folded_json DEFAULT FOR TYPE json USING btree AS OPERATOR 3 =, FUNCTION 1 compare(json, json)";
 const FOLDED_TABLE: &str =
     "CREATE TABLE t (id, name) AS VALUES (1, 'a'), (2, 'B'), (3, 'C'), (4, 'D'), (5, 'E');
      CREATE INDEX ON t (name folded)";
@@ -245,7 +245,7 @@ fn its_owner_needs_a_privilege_only_if_it_may_use_such_a_class() {
     let xid = accident(&mut session, "DROP TABLE t");
     session.run(&undo_sql(xid, ""));
 
-    session.run(JSON_CLASS.replace("CLASS folded", "CLASS folded_json").as_str());
+    session.run(JSON_CLASS);
     session.run("ALTER TABLE t DROP numbers; CREATE INDEX by_tags ON t (tags)");
     let xid = accident(&mut session, "DROP TABLE t");
     let why =
