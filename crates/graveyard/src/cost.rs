@@ -7,10 +7,9 @@ use crate::MB;
 
 /// Below this, most of a step's cost is fixed: its sync, and a discard's round trip to the disk.
 const LEAST_STEP: f64 = MB as f64;
-/// A step that ends sooner than this is lost among a server's other waits.
-const UNNOTICED: Duration = Duration::from_micros(500);
-/// What a step should cost, counted in commits of the file system's journal. One is its own.
-const COMMITS_PER_STEP: f64 = 1.5;
+/// What a step may add to its commit on any disk. So little is lost among a server's other waits. It
+/// must exceed what a truncation of any size costs, about half of this, or no step would ever grow.
+const UNNOTICED: Duration = Duration::from_micros(750);
 const STEPS_PER_PROBE: u32 = 16;
 /// How much of its weight a step loses to each later one.
 const FORGETTING: f64 = 0.02;
@@ -74,13 +73,15 @@ impl Default for CostMeter {
 }
 
 impl CostMeter {
-    /// The bytes that this disk frees in about half the time of a commit.
+    /// The bytes that this disk frees in about half the time of a commit, or in `UNNOTICED`.
     pub fn step(&self) -> u64 {
         self.step as u64
     }
 
+    /// What a step should cost, with its own commit of the file system's journal.
     fn aim(&self) -> Duration {
-        UNNOTICED.max(self.commit.median().mul_f64(COMMITS_PER_STEP))
+        let commit = self.commit.median();
+        commit + UNNOTICED.max(commit / 2)
     }
 
     /// Whether the next step should come with a [`Probe`]. Discards that seem very slow are timed at
@@ -220,6 +221,25 @@ mod tests {
     }
 
     #[test]
+    fn a_cost_that_is_the_same_at_any_size_does_not_keep_the_step_small() {
+        // In microseconds. A truncation on XFS takes about 300 at any size.
+        for commit in [20, 200, 400, 600, 1000, 5000] {
+            let (mut meter, mut random) = (CostMeter::default(), fastrand::Rng::with_seed(1));
+            let mut sync_after =
+                |micros: u64| Duration::from_micros(micros + commit + random.u64(..150));
+            for _ in 0..100 {
+                let bytes = meter.step().min(16 * MB);
+                if meter.wants_probe() {
+                    let (with_discards, alone) = (sync_after(50), sync_after(0));
+                    meter.note_probe(bytes, Probe { with_discards, alone });
+                }
+                meter.note_step(bytes, sync_after(300));
+            }
+            assert!(meter.step() >= 16 * MB, "{} bytes at {commit}", meter.step());
+        }
+    }
+
+    #[test]
     fn other_writers_do_not_hide_the_discards() {
         let sizes = steps_on(|random| if random.u8(..10) < 4 { 3.5 } else { 2.4 }, 1.1);
         assert!(sizes[sizes.len() * 99 / 100] < 2.0);
@@ -249,7 +269,7 @@ mod tests {
                 }
                 meter.note_step(meter.step(), sync_after(megabytes * freeing));
             }
-            let aim = f64::max(commit / 2.0, 0.5 - commit);
+            let aim = f64::max(commit / 2.0, 0.75);
             let ratio = meter.step / MB as f64 * (freeing + discard) / aim;
             assert!((0.5..1.5).contains(&ratio), "{ratio} at {commit} ms");
         }
