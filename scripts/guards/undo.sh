@@ -46,7 +46,7 @@ guard undo::putback::indexes::one_is_built_with_the_settings_that_the_session_be
 guard undo::putback::indexes::none_is_built_where_the_path_hides_a_built_in_object \
     src/undo/putback/sql/workspace.sql 'pg_temp.undo_hiding(usual) hiding' "pg_temp.undo_hiding('{}') hiding"
 guard undo::putback::indexes::one_is_built_with_the_settings_that_the_session_began_with \
-    src/undo/putback/sql/indexes.sql 'WHERE amopfamily = opcfamily' 'WHERE false'
+    src/undo/putback/sql/indexes.sql 'WHERE amopfamily = family' 'WHERE false'
 guard undo::putback::indexes::one_is_built_with_the_settings_that_the_session_began_with \
     src/undo/putback/sql/indexes.sql 'IF pg_temp.undo_has_unnamed_equals(creation)' 'IF true'
 guard undo::putback::indexes::no_function_runs_with_a_schema_that_sessions_lack \
@@ -54,13 +54,17 @@ guard undo::putback::indexes::no_function_runs_with_a_schema_that_sessions_lack 
 guard undo::putback::indexes::no_function_runs_with_a_schema_that_sessions_lack \
     src/undo/putback/sql/indexes.sql 'SELECT pronargdefaults > 0' 'SELECT false'
 guard undo::putback::indexes::one_is_built_with_the_settings_that_the_session_began_with \
-    src/undo/putback/sql/indexes.sql "o.r->>'contype' = 'x' OR opcmethod" opcmethod
+    src/undo/putback/sql/indexes.sql "o.r->>'contype' = 'x' OR amopmethod" amopmethod
 guard undo::putback::indexes::one_is_built_with_the_settings_that_the_session_began_with \
     src/undo/putback/sql/indexes.sql 'RETURN pg_temp.undo_has_expression(o) OR EXISTS' 'RETURN EXISTS'
 guard undo::putback::indexes::one_is_built_with_the_settings_that_the_session_began_with \
     src/undo/putback/sql/indexes.sql 'OR pg_temp.undo_has_expression(o))) members' ')) members'
 guard undo::putback::indexes::one_is_built_with_the_settings_that_the_session_began_with \
     src/undo/putback/sql/indexes.sql "typtype <> 'p' OR" 'true OR'
+guard undo::putback::indexes::one_is_built_with_the_settings_that_the_session_began_with \
+    src/undo/putback/sql/indexes.sql "amname = 'gist'" false
+guard undo::putback::indexes::nor_does_one_by_which_rows_are_compared \
+    src/undo/putback/sql/indexes.sql "d.type = 'operator family'" false
 guard undo::putback::indexes::so_is_one_whose_class_was_made_again_with_its_extension \
     src/undo/putback/sql/indexes.sql '(pg_identify_object(c.tableoid, c.oid, 0)).identity = d.identity' 'c.oid = d.oid'
 guard undo::putback::owners::it_cannot_free_a_name_for_an_object_of_its_own \

@@ -19,31 +19,52 @@ BEGIN
                           WHERE c.oid = class AND (typtype <> 'p' OR typname = 'anyenum')));
 END $$;
 
--- The operator classes that an index may use, without core's own, whose OIDs are below 16384. Those that it names
--- are found by that name, since their extension may have been made again.
-CREATE FUNCTION pg_temp.undo_added_classes(o pg_temp.undo_object) RETURNS SETOF pg_opclass LANGUAGE plpgsql STABLE AS $$
+-- The operator families that an index may use through a class, or to compare rows. Those that it depends on are found
+-- by name, since their extension may have been made again. Core's own classes, with OIDs below 16384, do not count.
+CREATE FUNCTION pg_temp.undo_added_families(o pg_temp.undo_object) RETURNS SETOF oid LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    RETURN QUERY SELECT c.* FROM undo_dependency d, pg_opclass c
+    RETURN QUERY SELECT opcfamily FROM undo_dependency d, pg_opclass c
     WHERE d.n = o.n AND d.type = 'operator class'
       AND c.oid >= 16384 AND (pg_identify_object(c.tableoid, c.oid, 0)).identity = d.identity;
+    RETURN QUERY SELECT f.oid FROM undo_dependency d, pg_opfamily f
+    WHERE d.n = o.n AND d.type = 'operator family' AND (pg_identify_object(f.tableoid, f.oid, 0)).identity = d.identity;
     IF pg_temp.undo_may_use_other_classes(o) THEN
-        RETURN QUERY SELECT c.* FROM pg_opclass c JOIN pg_am m ON m.oid = opcmethod
+        RETURN QUERY SELECT opcfamily FROM pg_opclass c JOIN pg_am m ON m.oid = opcmethod
         WHERE c.oid >= 16384 AND amname IN ('btree', 'hash') AND (opcdefault OR c.oid IN (SELECT rngsubopc FROM pg_range));
     END IF;
 END $$;
 
--- Whether one of those has an interpreted function. A class's operators count where a build may call them:
--- for BRIN, for an exclusion constraint, and for an expression, which may test arrays or rows for equality.
+-- GiST calls a range type's subtype_diff to choose pages. A key is taken to have any added range type, unless it is
+-- a column of a built-in one.
+CREATE FUNCTION pg_temp.undo_has_interpreted_diff(o pg_temp.undo_object) RETURNS bool LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    IF NOT EXISTS (SELECT FROM pg_range WHERE rngsubdiff::oid >= 16384 AND pg_temp.undo_is_interpreted(rngsubdiff)) THEN
+        RETURN false;
+    END IF;
+    RETURN EXISTS (
+        SELECT FROM unnest((o.doc#>>'{index,indclass}')::oidvector, (o.doc#>>'{index,indkey}')::int2vector) keys (class, number)
+        JOIN pg_opclass ON pg_opclass.oid = class JOIN pg_am ON pg_am.oid = opcmethod
+        WHERE amname = 'gist' AND opcintype IN ('anyrange'::regtype, 'anymultirange'::regtype)
+          AND NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = o.holder AND attnum = number
+                                                     AND NOT attisdropped AND atttypid < 16384)
+          AND NOT EXISTS (SELECT FROM undo_object t, pg_temp.undo_columns(t.doc) c
+                          WHERE t.catalog = 'pg_class'::regclass AND t.oid = o.holder
+                            AND c.attnum = number AND (c.c->>'atttypid')::oid < 16384));
+END $$;
+
+-- Whether an index may reach an interpreted function in one of those ways. A family's operators count where a build
+-- may call them: for BRIN, for an exclusion constraint, and for an expression, which may test arrays or rows for equality.
 CREATE FUNCTION pg_temp.undo_has_interpreted_class(o pg_temp.undo_object) RETURNS bool LANGUAGE sql STABLE AS $$
     SELECT EXISTS (
-        SELECT FROM pg_temp.undo_added_classes(o) c,
-        LATERAL (SELECT amproc FROM pg_amproc WHERE amprocfamily = opcfamily
+        SELECT FROM pg_temp.undo_added_families(o) family,
+        LATERAL (SELECT amproc FROM pg_amproc WHERE amprocfamily = family
                  UNION ALL
                  SELECT oprcode FROM pg_amop JOIN pg_operator p ON p.oid = amopopr
-                 WHERE amopfamily = opcfamily
-                   AND (o.r->>'contype' = 'x' OR opcmethod = (SELECT oid FROM pg_am WHERE amname = 'brin')
+                 WHERE amopfamily = family
+                   AND (o.r->>'contype' = 'x' OR amopmethod = (SELECT oid FROM pg_am WHERE amname = 'brin')
                         OR pg_temp.undo_has_expression(o))) members (function)
         WHERE pg_temp.undo_is_interpreted(function))
+    OR pg_temp.undo_has_interpreted_diff(o)
 $$;
 
 -- Whether an index's expressions call an interpreted function. One that was dropped with it is taken for one.

@@ -27,14 +27,14 @@ BEGIN
             OR NOT EXISTS (SELECT FROM undo_object t WHERE t.catalog = 'pg_class'::regclass AND t.oid = o.holder)));
 
     -- An operator family's members are dropped one by one, and belong to no extension. They are no loss of their
-    -- own while the family is gone too, or once it is back with them.
+    -- own while the family is gone too, or once they are back.
     WITH family (ending) AS MATERIALIZED (SELECT ' of ' || (pg_identify_object(tableoid, oid, 0)).identity FROM pg_opfamily)
     DELETE FROM undo_object o
-    WHERE o.catalog IN ('pg_amop'::regclass, 'pg_amproc'::regclass)
-      AND EXISTS (SELECT FROM undo_line WHERE catalog = 'pg_opfamily'::regclass) AND (
+    WHERE o.catalog IN ('pg_amop'::regclass, 'pg_amproc'::regclass) AND (
         o.identity IN (SELECT (pg_identify_object(tableoid, oid, 0)).identity FROM pg_amop
                        UNION ALL SELECT (pg_identify_object(tableoid, oid, 0)).identity FROM pg_amproc)
-        OR NOT EXISTS (SELECT FROM family WHERE right(o.identity, length(ending)) = ending));
+        OR EXISTS (SELECT FROM undo_line WHERE catalog = 'pg_opfamily'::regclass)
+            AND NOT EXISTS (SELECT FROM family WHERE right(o.identity, length(ending)) = ending));
 
     -- A column that went before its table becomes part of it again.
     WITH merged AS (

@@ -260,3 +260,18 @@ fn a_member_that_a_living_operator_family_has_lost_is_reported() {
     let why = "an undo cannot make this kind of object";
     assert_eq!(problems(&mut session, xid), [format!("{member}: {why}")]);
 }
+
+#[test]
+fn one_that_is_back_with_its_extension_is_not() {
+    const EXTENSION: &str = "CREATE EXTENSION lo;
+         CREATE FUNCTION compare(int, numeric) RETURNS int IMMUTABLE RETURN sign($1 - $2)::int;
+         ALTER EXTENSION lo ADD FUNCTION compare;
+         ALTER OPERATOR FAMILY integer_ops USING btree ADD FUNCTION 1 (int, numeric) compare(int, numeric)";
+    let db = cluster().start();
+    let mut session = db.connect();
+    session.run(&format!("CREATE TABLE t AS SELECT 1 AS id; {EXTENSION}"));
+    let xid = accident(&mut session, "DROP TABLE t; DROP EXTENSION lo");
+    session.run(EXTENSION);
+    session.run(&undo_sql(xid, ""));
+    assert_eq!(session.run("TABLE t"), ["1"]);
+}

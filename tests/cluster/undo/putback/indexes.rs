@@ -175,6 +175,23 @@ fn one_is_built_with_the_settings_that_the_session_began_with() {
          CREATE TABLE t AS SELECT 1 AS id; CREATE INDEX ON t ((id::fine + 1))",
         "id::fine + 1 = 2",
     );
+    let by_row_comparison = (
+        "CREATE FUNCTION size(box) RETURNS float8 IMMUTABLE RETURN area($1)",
+        "CREATE FUNCTION compare(box, box) RETURNS int LANGUAGE plpgsql IMMUTABLE
+         AS 'BEGIN RETURN sign(size($1) - size($2)); END';
+         CREATE OPERATOR CLASS by_area FOR TYPE box USING btree AS OPERATOR 1 <, OPERATOR 3 =, FUNCTION 1 compare(box, box);
+         CREATE TABLE t AS SELECT 1 AS id, box '(0, 0), (1, 1)' AS b;
+         CREATE INDEX ON t (id) WHERE (b, id) < (box '(0, 0), (2, 2)', 5)",
+        "(b, id) < (box '(0, 0), (2, 2)', 5)",
+    );
+    let by_subtype_diff = (
+        "CREATE FUNCTION helper(float8) RETURNS float8 IMMUTABLE RETURN $1",
+        "CREATE FUNCTION gap(float8, float8) RETURNS float8 LANGUAGE plpgsql IMMUTABLE AS 'BEGIN RETURN helper($1 - $2); END';
+         CREATE TYPE span AS RANGE (subtype = float8, subtype_diff = gap);
+         CREATE TABLE t AS SELECT id, span(id, id + 1) AS r FROM generate_series(1, 1000) id;
+         CREATE INDEX ON t USING gist (r)",
+        "r @> 1.5::float8",
+    );
     let without_its_operator_s_schema = (
         "CREATE SCHEMA ext; CREATE EXTENSION citext SCHEMA ext",
         "CREATE FUNCTION f(ext.citext) RETURNS bool LANGUAGE sql IMMUTABLE AS $$SELECT $1 <> 'admin'$$;
@@ -192,6 +209,8 @@ fn one_is_built_with_the_settings_that_the_session_began_with() {
         by_least,
         by_equality,
         by_domain,
+        by_row_comparison,
+        by_subtype_diff,
     ];
     for (number, (setup, table, condition)) in cases.into_iter().enumerate() {
         let mut db = cluster().start();
@@ -251,6 +270,28 @@ fn its_owner_needs_a_privilege_only_if_it_may_use_such_a_class() {
     let why =
         "it is made as its owner, who first needs: GRANT USAGE, CREATE ON SCHEMA public TO app";
     assert_eq!(problems(&mut session, xid), [format!("index public.by_tags: {why}")]);
+}
+
+#[test]
+fn nor_does_it_for_a_built_in_range_beside_one_with_such_a_function() {
+    let db = cluster().start();
+    let mut session = db.connect();
+    session.run(
+        "CREATE FUNCTION gap(float8, float8) RETURNS float8 LANGUAGE sql IMMUTABLE AS 'SELECT $1 - $2';
+         CREATE TYPE span AS RANGE (subtype = float8, subtype_diff = gap); CREATE ROLE app;
+         CREATE TABLE t (own span, during tstzrange, EXCLUDE USING gist (during WITH &&));
+         CREATE INDEX by_own ON t USING gist (during, own); CREATE INDEX by_time ON t USING gist (during);
+         CREATE TABLE other (id int); ALTER TABLE t OWNER TO app",
+    );
+    let why =
+        "it is made as its owner, who first needs: GRANT USAGE, CREATE ON SCHEMA public TO app";
+    for drop in ["DROP TABLE other; DROP INDEX by_own, by_time", "DROP TABLE t"] {
+        let xid = accident(&mut session, drop);
+        assert_eq!(problems(&mut session, xid), [format!("index public.by_own: {why}")]);
+        session.run("GRANT CREATE ON SCHEMA public TO app");
+        session.run(&undo_sql(xid, ""));
+        session.run("REVOKE CREATE ON SCHEMA public FROM app");
+    }
 }
 
 #[test]
@@ -322,6 +363,22 @@ fn no_function_runs_with_a_schema_that_sessions_lack() {
     );
     session.run(&undo_sql(xid, ", skip => '{public.by_default, public.calling}'"));
     assert_eq!(session.run("SELECT count(*) FROM pg_indexes WHERE tablename = 't'"), ["5"]);
+}
+
+#[test]
+fn nor_does_one_by_which_rows_are_compared() {
+    let db = cluster().start();
+    let mut session = db.connect();
+    session.run(&format!(
+        "CREATE EXTENSION citext; {FOLDED_CLASS}; CREATE SCHEMA ext;
+         CREATE OPERATOR ext.#< (function = text_lt, leftarg = text, rightarg = text);
+         ALTER OPERATOR FAMILY folded USING btree ADD OPERATOR 1 ext.#< (text, text);
+         CREATE TABLE t (id int, name text);
+         CREATE INDEX by_row ON t (id) WHERE (name, name) OPERATOR(ext.#<) ('a', 'a')"
+    ));
+    let xid = accident(&mut session, "DROP TABLE t");
+    let why = "it needs schema ext on search_path, which could change what its function finds";
+    assert_eq!(problems(&mut session, xid), [format!("index public.by_row: {why}")]);
 }
 
 #[test]
