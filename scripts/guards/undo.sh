@@ -54,7 +54,7 @@ guard undo::putback::indexes::no_function_runs_with_a_schema_that_sessions_lack 
 guard undo::putback::indexes::no_function_runs_with_a_schema_that_sessions_lack \
     src/undo/putback/sql/indexes.sql 'SELECT pronargdefaults > 0' 'SELECT false'
 guard undo::putback::indexes::one_is_built_with_the_settings_that_the_session_began_with \
-    src/undo/putback/sql/indexes.sql "o.r->>'contype' = 'x' OR amopmethod" amopmethod
+    src/undo/putback/sql/indexes.sql "o.doc->'index' ? 'indisexclusion' OR amopmethod" amopmethod
 guard undo::putback::indexes::one_is_built_with_the_settings_that_the_session_began_with \
     src/undo/putback/sql/indexes.sql 'RETURN pg_temp.undo_has_expression(o) OR EXISTS' 'RETURN EXISTS'
 guard undo::putback::indexes::one_is_built_with_the_settings_that_the_session_began_with \
@@ -65,6 +65,10 @@ guard undo::putback::indexes::one_is_built_with_the_settings_that_the_session_be
     src/undo/putback/sql/indexes.sql "amname = 'gist'" false
 guard undo::putback::indexes::nor_does_one_by_which_rows_are_compared \
     src/undo/putback/sql/indexes.sql "d.type = 'operator family'" false
+guard undo::putback::indexes::nor_does_it_for_a_built_in_range_beside_one_with_such_a_function \
+    src/undo/putback/sql/indexes.sql 'WHERE number = 0 AND' 'WHERE false AND'
+guard undo::putback::accidents::one_that_is_back_with_its_extension_is_not \
+    src/undo/putback/sql/objects.sql 'o.identity IN (SELECT' 'false AND o.identity IN (SELECT'
 guard undo::putback::indexes::so_is_one_whose_class_was_made_again_with_its_extension \
     src/undo/putback/sql/indexes.sql '(pg_identify_object(c.tableoid, c.oid, 0)).identity = d.identity' 'c.oid = d.oid'
 guard undo::putback::owners::it_cannot_free_a_name_for_an_object_of_its_own \

@@ -34,26 +34,40 @@ BEGIN
     END IF;
 END $$;
 
--- GiST calls a range type's subtype_diff to choose pages. A key is taken to have any added range type, unless it is
--- a column of a built-in one.
+-- The type of an index's key, or a domain's base type. The key is a column, live or dropped, or else an expression.
+CREATE FUNCTION pg_temp.undo_key_type(o pg_temp.undo_object, place int) RETURNS oid LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    number int := ((o.doc#>>'{index,indkey}')::int2vector)[place - 1];
+    key_type oid := coalesce(
+        (SELECT (c->>'atttypid')::oid FROM pg_temp.undo_columns(o.doc) WHERE number = 0 AND attnum = place),
+        (SELECT (c->>'atttypid')::oid FROM undo_object t, pg_temp.undo_columns(t.doc)
+         WHERE t.catalog = 'pg_class'::regclass AND t.oid = o.holder AND attnum = number LIMIT 1),
+        (SELECT atttypid FROM pg_attribute WHERE attrelid = o.holder AND attnum = number AND NOT attisdropped));
+BEGIN
+    RETURN coalesce(
+        (SELECT typbasetype FROM pg_type WHERE oid = key_type AND typtype = 'd'),
+        (SELECT (r->>'typbasetype')::oid FROM undo_object WHERE oid = key_type AND r->>'typtype' = 'd'),
+        key_type);
+END $$;
+
+-- GiST calls a range type's subtype_diff to choose pages. A key that is not known to have a built-in type is taken
+-- to have any added one. Core gives an expression of any multirange the type anyrange.
 CREATE FUNCTION pg_temp.undo_has_interpreted_diff(o pg_temp.undo_object) RETURNS bool LANGUAGE plpgsql STABLE AS $$
 BEGIN
     IF NOT EXISTS (SELECT FROM pg_range WHERE rngsubdiff::oid >= 16384 AND pg_temp.undo_is_interpreted(rngsubdiff)) THEN
         RETURN false;
     END IF;
     RETURN EXISTS (
-        SELECT FROM unnest((o.doc#>>'{index,indclass}')::oidvector, (o.doc#>>'{index,indkey}')::int2vector) keys (class, number)
-        JOIN pg_opclass ON pg_opclass.oid = class JOIN pg_am ON pg_am.oid = opcmethod
+        SELECT FROM unnest((o.doc#>>'{index,indclass}')::oidvector) WITH ORDINALITY keys (class, place)
+        JOIN pg_opclass c ON c.oid = class JOIN pg_am m ON m.oid = opcmethod,
+        pg_temp.undo_key_type(o, place::int) key_type
         WHERE amname = 'gist' AND opcintype IN ('anyrange'::regtype, 'anymultirange'::regtype)
-          AND NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = o.holder AND attnum = number
-                                                     AND NOT attisdropped AND atttypid < 16384)
-          AND NOT EXISTS (SELECT FROM undo_object t, pg_temp.undo_columns(t.doc) c
-                          WHERE t.catalog = 'pg_class'::regclass AND t.oid = o.holder
-                            AND c.attnum = number AND (c.c->>'atttypid')::oid < 16384));
+          AND (key_type < 16384 AND key_type <> 'anyrange'::regtype) IS NOT TRUE);
 END $$;
 
 -- Whether an index may reach an interpreted function in one of those ways. A family's operators count where a build
--- may call them: for BRIN, for an exclusion constraint, and for an expression, which may test arrays or rows for equality.
+-- may call them: for BRIN, for an exclusion constraint or a temporal key, and for an expression, which may test arrays
+-- or rows for equality.
 CREATE FUNCTION pg_temp.undo_has_interpreted_class(o pg_temp.undo_object) RETURNS bool LANGUAGE sql STABLE AS $$
     SELECT EXISTS (
         SELECT FROM pg_temp.undo_added_families(o) family,
@@ -61,7 +75,7 @@ CREATE FUNCTION pg_temp.undo_has_interpreted_class(o pg_temp.undo_object) RETURN
                  UNION ALL
                  SELECT oprcode FROM pg_amop JOIN pg_operator p ON p.oid = amopopr
                  WHERE amopfamily = family
-                   AND (o.r->>'contype' = 'x' OR amopmethod = (SELECT oid FROM pg_am WHERE amname = 'brin')
+                   AND (o.doc->'index' ? 'indisexclusion' OR amopmethod = (SELECT oid FROM pg_am WHERE amname = 'brin')
                         OR pg_temp.undo_has_expression(o))) members (function)
         WHERE pg_temp.undo_is_interpreted(function))
     OR pg_temp.undo_has_interpreted_diff(o)

@@ -279,19 +279,34 @@ fn nor_does_it_for_a_built_in_range_beside_one_with_such_a_function() {
     session.run(
         "CREATE FUNCTION gap(float8, float8) RETURNS float8 LANGUAGE sql IMMUTABLE AS 'SELECT $1 - $2';
          CREATE TYPE span AS RANGE (subtype = float8, subtype_diff = gap); CREATE ROLE app;
-         CREATE TABLE t (own span, during tstzrange, EXCLUDE USING gist (during WITH &&));
+         CREATE DOMAIN stay AS daterange;
+         CREATE TABLE t (own span, during tstzrange, days stay, EXCLUDE USING gist (during WITH &&, days WITH &&));
          CREATE INDEX by_own ON t USING gist (during, own); CREATE INDEX by_time ON t USING gist (during);
          CREATE TABLE other (id int); ALTER TABLE t OWNER TO app",
     );
     let why =
         "it is made as its owner, who first needs: GRANT USAGE, CREATE ON SCHEMA public TO app";
-    for drop in ["DROP TABLE other; DROP INDEX by_own, by_time", "DROP TABLE t"] {
+    let drops = [
+        "DROP TABLE other; DROP INDEX by_own, by_time",
+        "DROP TABLE t",
+        "DROP TABLE t; DROP DOMAIN stay",
+    ];
+    for drop in drops {
         let xid = accident(&mut session, drop);
         assert_eq!(problems(&mut session, xid), [format!("index public.by_own: {why}")]);
         session.run("GRANT CREATE ON SCHEMA public TO app");
         session.run(&undo_sql(xid, ""));
         session.run("REVOKE CREATE ON SCHEMA public FROM app");
     }
+
+    // Only a build with the session's path is refused for another role's function.
+    session.run(
+        "CREATE TABLE stays (arrival date, EXCLUDE USING gist (daterange(arrival, NULL) WITH &&));
+         CREATE FUNCTION daterange(int, int) RETURNS daterange RETURN NULL::daterange;
+         ALTER FUNCTION daterange(int, int) OWNER TO app",
+    );
+    let xid = accident(&mut session, "DROP TABLE stays");
+    assert_eq!(problems(&mut session, xid), [""; 0]);
 }
 
 #[test]
