@@ -202,6 +202,22 @@ mod tests {
         }
     }
 
+    /// One step, with a probe if the meter wants one. `sync_after` gives the time of so many
+    /// milliseconds of work and a commit.
+    fn take_step(
+        meter: &mut CostMeter,
+        bytes: u64,
+        freeing_ms: f64,
+        discard_ms: f64,
+        sync_after: &mut impl FnMut(f64) -> Duration,
+    ) {
+        if meter.wants_probe() {
+            let (with_discards, alone) = (sync_after(discard_ms), sync_after(0.0));
+            meter.note_probe(bytes, Probe { with_discards, alone });
+        }
+        meter.note_step(bytes, sync_after(freeing_ms));
+    }
+
     /// The sizes of many steps in megabytes, in ascending order. `commit` draws a time in milliseconds.
     fn steps_on(commit: fn(&mut fastrand::Rng) -> f64, discard_ms_per_megabyte: f64) -> Vec<f64> {
         let (mut meter, mut random) = (CostMeter::default(), fastrand::Rng::with_seed(1));
@@ -209,12 +225,9 @@ mod tests {
         let mut sizes = Vec::new();
         for _ in 0..20_000 {
             let bytes = meter.step().min(16 * MB);
-            sizes.push(bytes as f64 / MB as f64);
-            if meter.wants_probe() {
-                let with_discards = sync_after(bytes as f64 / MB as f64 * discard_ms_per_megabyte);
-                meter.note_probe(bytes, Probe { with_discards, alone: sync_after(0.0) });
-            }
-            meter.note_step(bytes, sync_after(0.0));
+            let megabytes = bytes as f64 / MB as f64;
+            sizes.push(megabytes);
+            take_step(&mut meter, bytes, 0.0, megabytes * discard_ms_per_megabyte, &mut sync_after);
         }
         sizes.sort_by(f64::total_cmp);
         sizes
@@ -222,20 +235,18 @@ mod tests {
 
     #[test]
     fn a_cost_that_is_the_same_at_any_size_does_not_keep_the_step_small() {
-        // In microseconds. A truncation on XFS takes about 300 at any size.
-        for commit in [20, 200, 400, 600, 1000, 5000] {
+        // In milliseconds. A truncation on XFS takes about 0.3 at any size.
+        for commit in [0.02, 0.2, 0.4, 0.6, 1.0, 5.0] {
             let (mut meter, mut random) = (CostMeter::default(), fastrand::Rng::with_seed(1));
-            let mut sync_after =
-                |micros: u64| Duration::from_micros(micros + commit + random.u64(..150));
+            let mut sync_after = |ms: f64| {
+                Duration::from_secs_f64((ms + commit) / 1e3)
+                    + Duration::from_micros(random.u64(..150))
+            };
             for _ in 0..100 {
                 let bytes = meter.step().min(16 * MB);
-                if meter.wants_probe() {
-                    let (with_discards, alone) = (sync_after(50), sync_after(0));
-                    meter.note_probe(bytes, Probe { with_discards, alone });
-                }
-                meter.note_step(bytes, sync_after(300));
+                take_step(&mut meter, bytes, 0.3, 0.05, &mut sync_after);
             }
-            assert!(meter.step() >= 16 * MB, "{} bytes at {commit}", meter.step());
+            assert!(meter.step() >= 16 * MB, "{} bytes at {commit} ms", meter.step());
         }
     }
 
@@ -262,12 +273,14 @@ mod tests {
                 Duration::from_secs_f64((ms + commit + stall) / 1e3)
             };
             for _ in 0..300 {
-                let megabytes = meter.step / MB as f64;
-                if meter.wants_probe() {
-                    let (with_discards, alone) = (sync_after(megabytes * discard), sync_after(0.0));
-                    meter.note_probe(meter.step(), Probe { with_discards, alone });
-                }
-                meter.note_step(meter.step(), sync_after(megabytes * freeing));
+                let (bytes, megabytes) = (meter.step(), meter.step / MB as f64);
+                take_step(
+                    &mut meter,
+                    bytes,
+                    megabytes * freeing,
+                    megabytes * discard,
+                    &mut sync_after,
+                );
             }
             let aim = f64::max(commit / 2.0, 0.75);
             let ratio = meter.step / MB as f64 * (freeing + discard) / aim;
