@@ -3,13 +3,15 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use crate::MB;
+use crate::{BLOCK, MB};
 
 /// Below this, most of a step's cost is fixed: its sync, and a discard's round trip to the disk.
 const LEAST_STEP: f64 = MB as f64;
-/// What a step may add to its commit on any disk. So little is lost among a server's other waits. It
-/// must exceed what a truncation of any size costs, about half of this, or no step would ever grow.
-const UNNOTICED: Duration = Duration::from_micros(750);
+/// What a step may cost on any disk. So little is lost among a server's other waits.
+const UNNOTICED: Duration = Duration::from_micros(500);
+/// The most that a step may add to a quick commit. A stall in a step of one block cannot raise it.
+const MOST_ADDED: Duration = Duration::from_micros(750);
+const FIRST_PROBES: u32 = 3;
 const STEPS_PER_PROBE: u32 = 16;
 /// How much of its weight a step loses to each later one.
 const FORGETTING: f64 = 0.02;
@@ -49,6 +51,8 @@ impl Readings {
 pub struct CostMeter {
     step: f64,
     commit: Readings,
+    /// A step that frees one block, with its commit. No smaller step would save that time.
+    one_block: Readings,
     /// For each `LEAST_STEP` of bytes.
     discard: Readings,
     steps: u32,
@@ -63,6 +67,7 @@ impl Default for CostMeter {
         Self {
             step: LEAST_STEP,
             commit: Readings::default(),
+            one_block: Readings::default(),
             discard: Readings::default(),
             steps: 0,
             weight: 0.0,
@@ -73,23 +78,34 @@ impl Default for CostMeter {
 }
 
 impl CostMeter {
-    /// The bytes that this disk frees in about half the time of a commit, or in `UNNOTICED`.
+    /// The bytes that this disk frees at the cost that is aimed at. Now and then it is one block, to
+    /// learn what a step costs at any size.
     pub fn step(&self) -> u64 {
-        self.step as u64
+        if self.wants_one_block() { BLOCK } else { self.step as u64 }
     }
 
-    /// What a step should cost, with its own commit of the file system's journal.
+    /// Not where commits are so slow that they alone set the aim, nor with a probe, which would
+    /// find too few discards.
+    fn wants_one_block(&self) -> bool {
+        self.steps % STEPS_PER_PROBE == FIRST_PROBES
+            && self.commit.median() / 2 < MOST_ADDED
+            && !self.wants_probe()
+    }
+
+    /// What a step should cost, with its own commit of the file system's journal. Other queries wait
+    /// for longer behind a larger step, so it grows only while much of its cost is fixed.
     fn aim(&self) -> Duration {
         let commit = self.commit.median();
-        commit + UNNOTICED.max(commit / 2)
+        let with_quick_commit = (2 * self.one_block.median()).clamp(UNNOTICED, commit + MOST_ADDED);
+        with_quick_commit.max(commit + commit / 2)
     }
 
     /// Whether the next step should come with a [`Probe`]. Discards that seem very slow are timed at
     /// each step: a probe adds little to them, and a reading that a stall has spoilt is soon replaced.
     pub fn wants_probe(&self) -> bool {
-        self.steps < 3
+        self.steps < FIRST_PROBES
             || self.steps.is_multiple_of(STEPS_PER_PROBE)
-            || self.discard_time(self.step()) > 4 * self.aim()
+            || self.discard_time(self.step as u64) > 4 * self.aim()
     }
 
     pub fn note_probe(&mut self, bytes: u64, probe: Probe) {
@@ -112,6 +128,10 @@ impl CostMeter {
         add(&mut self.weight, 1.0);
         add(&mut self.bytes, bytes as f64);
         add(&mut self.seconds, cost.as_secs_f64());
+        if bytes == BLOCK {
+            self.one_block.add(took);
+            return;
+        }
 
         // A commit that was quicker than most leaves no more room for discards.
         let cost = cost + self.commit.median().saturating_sub(took);
@@ -242,12 +262,43 @@ mod tests {
                 Duration::from_secs_f64((ms + commit) / 1e3)
                     + Duration::from_micros(random.u64(..150))
             };
-            for _ in 0..100 {
+            // The first probes' noise holds the step back, until those of larger steps replace them.
+            for _ in 0..200 {
                 let bytes = meter.step().min(16 * MB);
                 take_step(&mut meter, bytes, 0.3, 0.05, &mut sync_after);
             }
-            assert!(meter.step() >= 16 * MB, "{} bytes at {commit} ms", meter.step());
+            assert!(meter.step >= (16 * MB) as f64, "{} bytes at {commit} ms", meter.step);
         }
+    }
+
+    /// The largest of many steps, in megabytes, on a disk whose commit takes 0.2 ms and that frees a
+    /// megabyte in 0.35, or one block in `one_block_ms`.
+    fn largest_step_on_a_fast_disk(one_block_ms: f64) -> f64 {
+        let (mut meter, mut largest) = (CostMeter::default(), 0.0);
+        let mut sync_after = |ms: f64| Duration::from_secs_f64((ms + 0.2) / 1e3);
+        for _ in 0..200 {
+            let bytes = meter.step();
+            let megabytes = bytes as f64 / MB as f64;
+            let freeing_ms = if bytes == BLOCK { one_block_ms } else { 0.35 * megabytes };
+            take_step(&mut meter, bytes, freeing_ms, 0.0, &mut sync_after);
+            largest = megabytes.max(largest);
+        }
+        largest
+    }
+
+    #[test]
+    fn a_cost_that_grows_with_the_size_keeps_the_step_small() {
+        assert_eq!(largest_step_on_a_fast_disk(0.0), 1.0);
+    }
+
+    #[test]
+    fn a_stall_in_a_step_of_one_block_enlarges_the_others_little() {
+        assert!(largest_step_on_a_fast_disk(100.0) < 3.0);
+    }
+
+    #[test]
+    fn a_slow_disk_spends_no_commit_on_one_block() {
+        assert_eq!(steps_on(|_| 2.4, 1.1)[0], 1.0);
     }
 
     #[test]
@@ -273,7 +324,7 @@ mod tests {
                 Duration::from_secs_f64((ms + commit + stall) / 1e3)
             };
             for _ in 0..300 {
-                let (bytes, megabytes) = (meter.step(), meter.step / MB as f64);
+                let (bytes, megabytes) = (meter.step(), meter.step() as f64 / MB as f64);
                 take_step(
                     &mut meter,
                     bytes,
@@ -282,7 +333,7 @@ mod tests {
                     &mut sync_after,
                 );
             }
-            let aim = f64::max(commit / 2.0, 0.75);
+            let aim = f64::max(commit / 2.0, 0.5);
             let ratio = meter.step / MB as f64 * (freeing + discard) / aim;
             assert!((0.5..1.5).contains(&ratio), "{ratio} at {commit} ms");
         }
