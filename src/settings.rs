@@ -105,7 +105,7 @@ pub fn define() {
     );
     number(
         c"lazy_drop.shrink_step",
-        c"Sets the most disk space freed by one truncation.",
+        c"Sets the most disk space freed by one paced step, unless lazy_drop.max_delay needs more.",
         &SHRINK_STEP,
         (1, i32::MAX, GucFlags::UNIT_BLOCKS),
         Sighup,
