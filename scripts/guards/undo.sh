@@ -42,7 +42,7 @@ guard undo::putback::indexes::so_are_those_that_it_inserts_into_a_new_table_befo
 guard undo::putback::indexes::one_is_built_with_the_settings_that_the_session_began_with \
     src/undo/putback/primitives.rs 'settings::unpin(&settings::FOR_PRINTING);' ''
 guard undo::putback::indexes::one_is_built_with_the_settings_that_the_session_began_with \
-    src/undo/putback/sql/indexes.sql ':= pg_temp.undo_has_interpreted_class(o)' ':= false'
+    src/undo/putback/sql/indexes.sql ':= pg_temp.undo_has_interpreted_support(o)' ':= false'
 guard undo::putback::indexes::none_is_built_where_the_path_hides_a_built_in_object \
     src/undo/putback/sql/workspace.sql 'pg_temp.undo_hiding(usual) hiding' "pg_temp.undo_hiding('{}') hiding"
 guard undo::putback::indexes::one_is_built_with_the_settings_that_the_session_began_with \

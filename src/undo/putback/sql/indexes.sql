@@ -68,7 +68,7 @@ END $$;
 -- Whether an index may reach an interpreted function in one of those ways. A family's operators count where a build
 -- may call them: for BRIN, for an exclusion constraint or a temporal key, and for an expression, which may test arrays
 -- or rows for equality.
-CREATE FUNCTION pg_temp.undo_has_interpreted_class(o pg_temp.undo_object) RETURNS bool LANGUAGE sql STABLE AS $$
+CREATE FUNCTION pg_temp.undo_has_interpreted_support(o pg_temp.undo_object) RETURNS bool LANGUAGE sql STABLE AS $$
     SELECT EXISTS (
         SELECT FROM pg_temp.undo_added_families(o) family,
         LATERAL (SELECT amproc FROM pg_amproc WHERE amprocfamily = family
@@ -101,11 +101,11 @@ $$;
 -- which gets the search_path and the settings that sessions have.
 CREATE FUNCTION pg_temp.undo_plan_index(o pg_temp.undo_object, maker oid) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-    has_interpreted_class bool := pg_temp.undo_has_interpreted_class(o);
+    has_interpreted_support bool := pg_temp.undo_has_interpreted_support(o);
     creation text := pg_temp.undo_create_statement(o);
     schemas oid[] := '{}';
 BEGIN
-    IF has_interpreted_class THEN
+    IF has_interpreted_support THEN
         maker := o.owner;
     ELSIF NOT pg_temp.undo_names_code(o) THEN
         PERFORM pg_temp.undo_add(o.position, o.label, creation, maker);
@@ -116,7 +116,7 @@ BEGIN
         schemas := pg_temp.undo_operator_schemas(o);
     END IF;
     -- The first test only spares the look-ups.
-    IF schemas <> '{}' AND (has_interpreted_class OR pg_temp.undo_has_interpreted_call(o)) THEN
+    IF schemas <> '{}' AND (has_interpreted_support OR pg_temp.undo_has_interpreted_call(o)) THEN
         INSERT INTO undo_problem
         SELECT o.label, format('it needs schema %s on search_path, which could change what its function finds', schema::regnamespace)
         FROM unnest(schemas) schema

@@ -113,7 +113,7 @@ BEGIN
       AND (o.catalog <> 'pg_constraint'::regclass OR o.doc ? 'index')
       AND EXISTS (SELECT FROM pg_roles WHERE oid = o.owner)
       AND CASE WHEN has_schema_privilege(o.owner, s.oid, 'CREATE') AND has_schema_privilege(o.owner, s.oid, 'USAGE') THEN false
-               ELSE pg_temp.undo_has_expression(o) OR o.doc ? 'index' AND pg_temp.undo_has_interpreted_class(o) END;
+               ELSE pg_temp.undo_has_expression(o) OR o.doc ? 'index' AND pg_temp.undo_has_interpreted_support(o) END;
 END $$;
 
 -- A table's parts share its fate in silence. Anything else that depends on it has a problem of its own.
