@@ -309,6 +309,31 @@ fn nor_does_it_for_a_built_in_range_beside_one_with_such_a_function() {
     assert_eq!(problems(&mut session, xid), [""; 0]);
 }
 
+/// The check of such a key calls the family's `=`, which the build of a plain index does not.
+#[test]
+fn it_does_for_a_key_without_overlaps_whose_operator_is_in_sql() {
+    let db = cluster().start();
+    let mut session = db.connect();
+    let key = if db.major() >= 18 {
+        "PRIMARY KEY (id, during WITHOUT OVERLAPS)"
+    } else {
+        "EXCLUDE USING gist (id WITH ===, during WITH &&)"
+    };
+    session.run(&format!(
+        "CREATE EXTENSION btree_gist; CREATE ROLE app;
+         CREATE FUNCTION same(int, int) RETURNS bool LANGUAGE sql IMMUTABLE AS 'SELECT $1 = $2';
+         CREATE OPERATOR === (function = same, leftarg = int, rightarg = int, commutator = ===);
+         ALTER OPERATOR FAMILY gist_int4_ops USING gist DROP OPERATOR 3 (int, int);
+         ALTER OPERATOR FAMILY gist_int4_ops USING gist ADD OPERATOR 3 === (int, int);
+         CREATE TABLE t (id int, during daterange, CONSTRAINT once {key});
+         CREATE INDEX ON t USING gist (id, during); ALTER TABLE t OWNER TO app"
+    ));
+    let xid = accident(&mut session, "DROP TABLE t");
+    let why =
+        "it is made as its owner, who first needs: GRANT USAGE, CREATE ON SCHEMA public TO app";
+    assert_eq!(problems(&mut session, xid), [format!("table constraint once on public.t: {why}")]);
+}
+
 #[test]
 fn none_is_built_where_the_path_hides_a_built_in_object() {
     let db = cluster().set("search_path", "public, pg_catalog").start();
