@@ -112,7 +112,7 @@ pub fn define() {
     );
     real(
         c"lazy_drop.shrink_rate",
-        c"Sets the most disk space freed per second on one file system; 0 means no limit.",
+        c"Sets the most disk space freed per second on one file system, unless lazy_drop.max_delay needs more; 0 means no limit.",
         &SHRINK_RATE,
         (1024.0 * 1024.0, GucFlags::UNIT_MB),
         Sighup,
@@ -143,14 +143,14 @@ pub fn define() {
     );
     real(
         c"lazy_drop.max_pending_size",
-        c"Sets the most dropped data that may wait on one file system; 0 means no limit.",
+        c"Sets the most dropped and kept data that may wait on one file system; 0 means no limit.",
         &MAX_PENDING_SIZE,
         (i32::MAX.into(), GucFlags::UNIT_MB),
         Sighup,
     );
     real(
         c"lazy_drop.max_checkpoint_wait",
-        c"Sets the longest time for which a checkpoint waits for the worker; 0 means no limit.",
+        c"Sets the longest time for which a checkpoint waits for the worker, while full_page_writes is on; 0 means no limit.",
         &MAX_CHECKPOINT_WAIT,
         (i32::MAX.into(), GucFlags::UNIT_S),
         Sighup,
