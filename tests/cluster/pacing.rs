@@ -58,7 +58,9 @@ fn a_big_file_shrinks_by_steps_and_shows_its_progress() {
     step.reached();
     while let [file] = &db.graveyard_files()[..] {
         let left = unfreed_bytes(file);
-        assert!((MB / 4..=MB).contains(&(before - left)), "from {before} to {left}");
+        // A few steps free one block, to time what a step costs at any size.
+        let freed = before - left;
+        assert!(freed == 8192 || (MB / 4..=MB).contains(&freed), "from {before} to {left}");
         assert_eq!(db.value::<u64>("SELECT bytes_left FROM lazy_drop.graveyard"), before);
         (before, step) = (left, step.again());
         step.reached();

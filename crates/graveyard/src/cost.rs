@@ -53,6 +53,8 @@ pub struct CostMeter {
     commit: Readings,
     /// A step that frees one block, with its commit. No smaller step would save that time.
     one_block: Readings,
+    /// The discard after such a step.
+    one_block_discard: Readings,
     /// For each `LEAST_STEP` of bytes.
     discard: Readings,
     steps: u32,
@@ -68,6 +70,7 @@ impl Default for CostMeter {
             step: LEAST_STEP,
             commit: Readings::default(),
             one_block: Readings::default(),
+            one_block_discard: Readings::default(),
             discard: Readings::default(),
             steps: 0,
             weight: 0.0,
@@ -84,19 +87,17 @@ impl CostMeter {
         if self.wants_one_block() { BLOCK } else { self.step as u64 }
     }
 
-    /// Not where commits are so slow that they alone set the aim, nor with a probe, which would
-    /// find too few discards.
+    /// Not where commits are so slow that they alone set the aim.
     fn wants_one_block(&self) -> bool {
-        self.steps % STEPS_PER_PROBE == FIRST_PROBES
-            && self.commit.median() / 2 < MOST_ADDED
-            && !self.wants_probe()
+        self.steps % STEPS_PER_PROBE == FIRST_PROBES && self.commit.median() / 2 < MOST_ADDED
     }
 
     /// What a step should cost, with its own commit of the file system's journal. Other queries wait
     /// for longer behind a larger step, so it grows only while much of its cost is fixed.
     fn aim(&self) -> Duration {
         let commit = self.commit.median();
-        let with_quick_commit = (2 * self.one_block.median()).clamp(UNNOTICED, commit + MOST_ADDED);
+        let fixed_cost = self.one_block.median() + self.one_block_discard.median();
+        let with_quick_commit = (2 * fixed_cost).clamp(UNNOTICED, commit + MOST_ADDED);
         with_quick_commit.max(commit + commit / 2)
     }
 
@@ -105,14 +106,21 @@ impl CostMeter {
     pub fn wants_probe(&self) -> bool {
         self.steps < FIRST_PROBES
             || self.steps.is_multiple_of(STEPS_PER_PROBE)
+            || self.wants_one_block()
             || self.discard_time(self.step as u64) > 4 * self.aim()
     }
 
     pub fn note_probe(&mut self, bytes: u64, probe: Probe) {
+        // A setting may make every step one block, and `max_delay` may make this one larger.
+        let shows_fixed_cost = bytes == BLOCK && self.wants_one_block();
         self.commit.add(probe.alone);
         // A commit that has waited for other writers would hide the discard, so a quick one is taken off.
         let discard = probe.with_discards.saturating_sub(self.commit.quantile(0.25));
-        self.discard.add(discard.div_f64(in_least_steps(bytes)));
+        if shows_fixed_cost {
+            self.one_block_discard.add(discard);
+        } else {
+            self.discard.add(discard.div_f64(in_least_steps(bytes)));
+        }
     }
 
     /// For how long the disk stays busy after a step has ended, going by the probes.
@@ -269,6 +277,23 @@ mod tests {
             }
             assert!(meter.step >= (16 * MB) as f64, "{} bytes at {commit} ms", meter.step);
         }
+    }
+
+    #[test]
+    fn nor_does_a_discard_that_costs_the_same_at_any_size() {
+        let mut meter = CostMeter::default();
+        let mut sync_after = |ms: f64| Duration::from_secs_f64((ms + 0.2) / 1e3);
+        for _ in 0..1000 {
+            let bytes = meter.step().min(16 * MB);
+            take_step(&mut meter, bytes, 0.05, 0.4, &mut sync_after);
+        }
+        assert!(meter.step >= (16 * MB) as f64, "{} bytes", meter.step);
+    }
+
+    #[test]
+    fn a_step_of_one_block_does_not_hide_the_discards_of_the_others() {
+        let sizes = steps_on(|_| 0.2, 1.0);
+        assert_eq!(sizes[sizes.len() - 1], 1.0);
     }
 
     /// The largest of many steps, in megabytes, on a disk whose commit takes 0.2 ms and that frees a
