@@ -112,7 +112,7 @@ pub fn define() {
     );
     real(
         c"lazy_drop.shrink_rate",
-        c"Sets the most disk space freed per second on one file system, unless lazy_drop.max_delay needs more; 0 means no limit.",
+        c"Sets the most disk space that paced steps free per second on one file system, unless lazy_drop.max_delay needs more; 0 means no limit.",
         &SHRINK_RATE,
         (1024.0 * 1024.0, GucFlags::UNIT_MB),
         Sighup,
@@ -150,7 +150,7 @@ pub fn define() {
     );
     real(
         c"lazy_drop.max_checkpoint_wait",
-        c"Sets the longest time for which a checkpoint waits for the worker, while full_page_writes is on; 0 means no limit.",
+        c"Sets the longest time for which a checkpoint waits for the worker, once full_page_writes is in effect; 0 means no limit.",
         &MAX_CHECKPOINT_WAIT,
         (i32::MAX.into(), GucFlags::UNIT_S),
         Sighup,
