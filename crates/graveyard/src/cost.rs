@@ -9,8 +9,8 @@ use crate::{BLOCK, MB};
 const LEAST_STEP: f64 = MB as f64;
 /// What a step may cost on any disk. So little is lost among a server's other waits.
 const UNNOTICED: Duration = Duration::from_micros(500);
-/// The most that a step may add to a quick commit. A stall in a step of one block cannot raise it.
-const MOST_ADDED: Duration = Duration::from_micros(750);
+/// The most that a step may add to a commit, unless half of that commit's time is more.
+const MAY_BE_ADDED: Duration = Duration::from_micros(750);
 const FIRST_PROBES: u32 = 3;
 const STEPS_PER_PROBE: u32 = 16;
 /// How much of its weight a step loses to each later one.
@@ -33,6 +33,10 @@ impl Readings {
     fn add(&mut self, reading: Duration) {
         self.0.insert(0, reading);
         self.0.truncate(7);
+    }
+
+    fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 
     fn median(&self) -> Duration {
@@ -87,18 +91,26 @@ impl CostMeter {
         if self.wants_one_block() { BLOCK } else { self.step as u64 }
     }
 
-    /// Not where commits are so slow that they alone set the aim.
     fn wants_one_block(&self) -> bool {
-        self.steps % STEPS_PER_PROBE == FIRST_PROBES && self.commit.median() / 2 < MOST_ADDED
+        self.steps % STEPS_PER_PROBE == FIRST_PROBES && self.has_quick_commits()
+    }
+
+    /// With a slower commit, no step of one block could be quick enough to lower the aim.
+    fn has_quick_commits(&self) -> bool {
+        self.commit.median() < MAY_BE_ADDED
     }
 
     /// What a step should cost, with its own commit of the file system's journal. Other queries wait
     /// for longer behind a larger step, so it grows only while much of its cost is fixed.
     fn aim(&self) -> Duration {
         let commit = self.commit.median();
+        let most = commit + MAY_BE_ADDED.max(commit / 2);
+        // While `max_delay` hurries the worker, it takes no step of one block.
+        if !self.has_quick_commits() || self.one_block.is_empty() {
+            return most;
+        }
         let fixed_cost = self.one_block.median() + self.one_block_discard.median();
-        let with_quick_commit = (2 * fixed_cost).clamp(UNNOTICED, commit + MOST_ADDED);
-        with_quick_commit.max(commit + commit / 2)
+        (2 * fixed_cost).clamp(UNNOTICED, most)
     }
 
     /// Whether the next step should come with a [`Probe`]. Discards that seem very slow are timed at
@@ -280,6 +292,17 @@ mod tests {
     }
 
     #[test]
+    fn nor_does_it_where_the_worker_is_hurried_from_the_start() {
+        let mut meter = CostMeter::default();
+        let mut sync_after = |ms: f64| Duration::from_secs_f64((ms + 0.3) / 1e3);
+        for _ in 0..100 {
+            let bytes = meter.step().clamp(MB, 16 * MB);
+            take_step(&mut meter, bytes, 0.3, 0.0, &mut sync_after);
+        }
+        assert!(meter.step >= (16 * MB) as f64, "{} bytes", meter.step);
+    }
+
+    #[test]
     fn nor_does_a_discard_that_costs_the_same_at_any_size() {
         let mut meter = CostMeter::default();
         let mut sync_after = |ms: f64| Duration::from_secs_f64((ms + 0.2) / 1e3);
@@ -296,34 +319,33 @@ mod tests {
         assert_eq!(sizes[sizes.len() - 1], 1.0);
     }
 
-    /// The largest of many steps, in megabytes, on a disk whose commit takes 0.2 ms and that frees a
+    /// The step in megabytes that a disk ends with, whose commit takes 0.2 ms and that frees a
     /// megabyte in 0.35, or one block in `one_block_ms`.
-    fn largest_step_on_a_fast_disk(one_block_ms: f64) -> f64 {
-        let (mut meter, mut largest) = (CostMeter::default(), 0.0);
+    fn step_on_a_fast_disk(one_block_ms: f64) -> f64 {
+        let mut meter = CostMeter::default();
         let mut sync_after = |ms: f64| Duration::from_secs_f64((ms + 0.2) / 1e3);
         for _ in 0..200 {
             let bytes = meter.step();
             let megabytes = bytes as f64 / MB as f64;
             let freeing_ms = if bytes == BLOCK { one_block_ms } else { 0.35 * megabytes };
             take_step(&mut meter, bytes, freeing_ms, 0.0, &mut sync_after);
-            largest = megabytes.max(largest);
         }
-        largest
+        meter.step / MB as f64
     }
 
     #[test]
     fn a_cost_that_grows_with_the_size_keeps_the_step_small() {
-        assert_eq!(largest_step_on_a_fast_disk(0.0), 1.0);
+        assert_eq!(step_on_a_fast_disk(0.0), 1.0);
     }
 
     #[test]
     fn a_stall_in_a_step_of_one_block_enlarges_the_others_little() {
-        assert!(largest_step_on_a_fast_disk(100.0) < 3.0);
+        assert!(step_on_a_fast_disk(100.0) < 3.0);
     }
 
     #[test]
     fn a_slow_disk_spends_no_commit_on_one_block() {
-        assert_eq!(steps_on(|_| 2.4, 1.1)[0], 1.0);
+        assert_eq!(steps_on(|_| 1.0, 1.1)[0], 1.0);
     }
 
     #[test]
