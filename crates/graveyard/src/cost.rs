@@ -35,10 +35,6 @@ impl Readings {
         self.0.truncate(7);
     }
 
-    fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
     fn median(&self) -> Duration {
         self.quantile(0.5)
     }
@@ -91,7 +87,8 @@ impl CostMeter {
         if self.wants_one_block() { BLOCK } else { self.step as u64 }
     }
 
-    fn wants_one_block(&self) -> bool {
+    /// Such a step must not be enlarged, or the meter would misread it.
+    pub fn wants_one_block(&self) -> bool {
         self.steps % STEPS_PER_PROBE == FIRST_PROBES && self.has_quick_commits()
     }
 
@@ -103,14 +100,16 @@ impl CostMeter {
     /// What a step should cost, with its own commit of the file system's journal. Other queries wait
     /// for longer behind a larger step, so it grows only while much of its cost is fixed.
     fn aim(&self) -> Duration {
-        let commit = self.commit.median();
-        let most = commit + MAY_BE_ADDED.max(commit / 2);
-        // While `max_delay` hurries the worker, it takes no step of one block.
-        if !self.has_quick_commits() || self.one_block.is_empty() {
-            return most;
+        if !self.has_quick_commits() {
+            return self.highest_aim();
         }
         let fixed_cost = self.one_block.median() + self.one_block_discard.median();
-        (2 * fixed_cost).clamp(UNNOTICED, most)
+        (2 * fixed_cost).clamp(UNNOTICED, self.highest_aim())
+    }
+
+    fn highest_aim(&self) -> Duration {
+        let commit = self.commit.median();
+        commit + MAY_BE_ADDED.max(commit / 2)
     }
 
     /// Whether the next step should come with a [`Probe`]. Discards that seem very slow are timed at
@@ -119,12 +118,11 @@ impl CostMeter {
         self.steps < FIRST_PROBES
             || self.steps.is_multiple_of(STEPS_PER_PROBE)
             || self.wants_one_block()
-            || self.discard_time(self.step as u64) > 4 * self.aim()
+            || self.discard_time(self.step as u64) > 4 * self.highest_aim()
     }
 
     pub fn note_probe(&mut self, bytes: u64, probe: Probe) {
-        // A setting may make every step one block, and `max_delay` may make this one larger.
-        let shows_fixed_cost = bytes == BLOCK && self.wants_one_block();
+        let shows_fixed_cost = self.wants_one_block();
         self.commit.add(probe.alone);
         // A commit that has waited for other writers would hide the discard, so a quick one is taken off.
         let discard = probe.with_discards.saturating_sub(self.commit.quantile(0.25));
@@ -289,17 +287,6 @@ mod tests {
             }
             assert!(meter.step >= (16 * MB) as f64, "{} bytes at {commit} ms", meter.step);
         }
-    }
-
-    #[test]
-    fn nor_does_it_where_the_worker_is_hurried_from_the_start() {
-        let mut meter = CostMeter::default();
-        let mut sync_after = |ms: f64| Duration::from_secs_f64((ms + 0.3) / 1e3);
-        for _ in 0..100 {
-            let bytes = meter.step().clamp(MB, 16 * MB);
-            take_step(&mut meter, bytes, 0.3, 0.0, &mut sync_after);
-        }
-        assert!(meter.step >= (16 * MB) as f64, "{} bytes", meter.step);
     }
 
     #[test]

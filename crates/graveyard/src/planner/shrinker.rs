@@ -126,9 +126,11 @@ impl Shrinker {
             return Choice::Wait(wait);
         }
         let mut bytes = pace::step(self.cost.step().min(settings.shrink_step), rate);
+        if is_hurried && !self.cost.wants_one_block() {
+            bytes = bytes.max(pace::step_for_rate(needed, self.cost.seconds_per_step()));
+        }
         // Smallest first, so that a huge grave holds up no other; oldest first against the clock.
         let keys = if is_hurried {
-            bytes = bytes.max(pace::step_for_rate(needed, self.cost.seconds_per_step()));
             first_to_hold(bytes, self.graves.iter().map(|(&key, grave)| (grave.bytes, key)))
         } else {
             first_to_hold(bytes, self.by_size.iter().copied())

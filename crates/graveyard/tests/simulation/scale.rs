@@ -89,3 +89,13 @@ fn a_huge_table_is_gone_within_max_delay_if_the_disk_can_do_it() {
         );
     }
 }
+
+/// Steps of 1 MB would need twice that share, and the worker must learn in its hurry that larger ones cost no more.
+#[test]
+fn a_worker_that_begins_in_a_hurry_keeps_the_share_if_the_disk_can_do_it() {
+    let settings = Settings { max_delay: Some(35 * SECOND), ..Settings::defaults(16384) };
+    let (mut server, mut worker) = start(settings, vec![Disk::new(TB, 600, 10)]);
+    let time = free(&mut server, &mut worker, 10 * GB)[0];
+    let share = server.disks[0].busy.div_duration_f64(time);
+    assert!(share < 0.105, "{share}");
+}
