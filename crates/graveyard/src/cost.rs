@@ -124,6 +124,8 @@ impl CostMeter {
     pub fn note_probe(&mut self, bytes: u64, probe: Probe) {
         let shows_fixed_cost = self.wants_one_block();
         self.commit.add(probe.alone);
+        // The probe's two commits take the disk's time too. Its discard is counted with the step.
+        self.seconds += 2.0 * probe.alone.as_secs_f64();
         // A commit that has waited for other writers would hide the discard, so a quick one is taken off.
         let discard = probe.with_discards.saturating_sub(self.commit.quantile(0.25));
         if shows_fixed_cost {
@@ -333,6 +335,22 @@ mod tests {
     #[test]
     fn a_slow_disk_spends_no_commit_on_one_block() {
         assert_eq!(steps_on(|_| 1.0, 1.1)[0], 1.0);
+    }
+
+    #[test]
+    fn the_full_rate_counts_the_time_of_the_probes() {
+        let (mut meter, mut freed, mut busy_ms) = (CostMeter::default(), 0, 0.0);
+        let mut sync_after = |ms: f64| {
+            busy_ms += ms + 0.2;
+            Duration::from_secs_f64((ms + 0.2) / 1e3)
+        };
+        for _ in 0..1000 {
+            let bytes = meter.step();
+            take_step(&mut meter, bytes, 0.35 * bytes as f64 / MB as f64, 0.0, &mut sync_after);
+            freed += bytes;
+        }
+        let ratio = meter.full_rate() / (freed as f64 / busy_ms * 1e3);
+        assert!((0.97..1.03).contains(&ratio), "{ratio}");
     }
 
     #[test]
