@@ -124,8 +124,9 @@ impl CostMeter {
     pub fn note_probe(&mut self, bytes: u64, probe: Probe) {
         let shows_fixed_cost = self.wants_one_block();
         self.commit.add(probe.alone);
-        // The probe's two commits take the disk's time too. Its discard is counted with the step.
-        self.seconds += 2.0 * probe.alone.as_secs_f64();
+        // The probe's two commits take the disk's time too. The quicker sync stands for both, so that
+        // a stall does not start a hurry. The discard is counted with the step.
+        self.seconds += 2.0 * probe.alone.min(probe.with_discards).as_secs_f64();
         // A commit that has waited for other writers would hide the discard, so a quick one is taken off.
         let discard = probe.with_discards.saturating_sub(self.commit.quantile(0.25));
         if shows_fixed_cost {
@@ -351,6 +352,18 @@ mod tests {
         }
         let ratio = meter.full_rate() / (freed as f64 / busy_ms * 1e3);
         assert!((0.97..1.03).contains(&ratio), "{ratio}");
+    }
+
+    #[test]
+    fn a_stall_in_the_last_sync_of_a_probe_does_not_lower_the_full_rate() {
+        let ms = Duration::from_millis(1);
+        let full_rate_after = |alone| {
+            let mut meter = CostMeter::default();
+            meter.note_probe(MB, Probe { with_discards: ms, alone });
+            meter.note_step(MB, ms);
+            meter.full_rate()
+        };
+        assert_eq!(full_rate_after(1000 * ms), full_rate_after(ms));
     }
 
     #[test]
